@@ -1,0 +1,26 @@
+"""Layerscope's engine. Each name loads on first use, so importing the package is instant."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "run": "engine.jobs.runner",
+    "query": "engine.store.queries",
+    "LayerscopeError": "engine.errors",
+    "ConvergenceError": "engine.errors",
+    "ProbeConfig": "engine.probes.config",
+    "fit_sparse_probe": "engine.probes.api",
+    "sweep_sparse_probe": "engine.probes.api",
+    "sweep_one_vs_rest": "engine.probes.api",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'engine' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,31 @@
+"""The list of analyses. The command line, the jobs and the store work from this alone."""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from engine.config import RunConfig
+from engine.probes.config import ProbeConfig
+from engine.probes.tables import PROBE_TABLES
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """`run` and `report` are "module:function" names, so that listing analyses loads no torch."""
+
+    config: type[RunConfig]
+    run: str  # (config, context) -> Outcome
+    report: str  # (tables) -> text for a terminal
+    tables: dict[str, str] = field(default_factory=dict)  # Name -> SQL columns, less run_id.
+
+    def function(self, role: str) -> Any:
+        module, name = getattr(self, role).split(":")
+        return getattr(import_module(module), name)
+
+
+ANALYSES = {
+    analysis.config.kind: analysis
+    for analysis in (
+        Analysis(ProbeConfig, "engine.probes.run:run", "engine.probes.report:report", PROBE_TABLES),
+    )
+}

@@ -1,0 +1,148 @@
+"""The `layerscope` command: one sub-command per analysis, and those that work on the store."""
+
+import argparse
+import csv
+import inspect
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import tyro
+from pydantic import ValidationError
+
+from engine.analyses import ANALYSES
+from engine.config import RunConfig, field_errors
+from engine.errors import LayerscopeError
+from engine.jobs import records
+from engine.store import database, folders, queries
+
+
+def runs() -> None:
+    """List live jobs and stored runs."""
+    from engine.terminal import runs_text
+
+    print(runs_text(queries.list_runs(), records.list_jobs()))
+
+
+def show(run: str, /) -> None:
+    """Print a run's results and self-checks, or a job's state.
+
+    Args:
+        run: A run id, or the start of one.
+    """
+    from engine.terminal import job_text, run_text
+
+    jobs = [job for job in records.list_jobs() if job.id == run]
+    if jobs and jobs[0].state != "done":
+        print(job_text(jobs[0]))
+        return
+    folder = folders.locate(run if jobs else queries.find_run(run))
+    if folder is None:
+        raise LayerscopeError(f"The folder of run {run} has been removed.")
+    print(run_text(folders.read_manifest(folder), folders.read_tables(folder)))
+
+
+def cancel(job: str, /) -> None:
+    """Stop a queued or running job.
+
+    Args:
+        job: A job id, or the start of one.
+    """
+    print(f"Cancelling {records.cancel(job).id}.")
+
+
+def delete(run: str, /) -> None:
+    """Remove a run from the store, for good.
+
+    Args:
+        run: A run id, or the start of one.
+    """
+    run_id = queries.find_run(run)
+    database.delete_run(run_id)
+    for job in records.list_jobs():
+        if job.id == run_id:
+            job.forget()
+    print(f"Deleted {run_id}.")
+
+
+def sql(query: str, /, spreadsheet: bool = False) -> None:
+    """Print the result of a read-only SQL query as CSV with a header.
+
+    Args:
+        query: A query in DuckDB's SQL.
+        spreadsheet: Put an apostrophe before text that a spreadsheet would run as a formula.
+    """
+    formula = re.compile(r"^(?=[=+\-@\t\r])(?!-?[\d.]+(e[+-]?\d+)?$)")
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for row in queries.query_text(query):
+        writer.writerow([formula.sub("'", cell or "") for cell in row] if spreadsheet else row)
+    if waiting := folders.waiting():
+        logging.warning("%d run(s) are left out while another program reads.", len(waiting))
+
+
+def dashboard(port: int | None = None) -> None:
+    """Serve the dashboard, on this computer only.
+
+    Args:
+        port: The first free one from 8501 if not given.
+    """
+    spec = find_spec("dashboard")
+    page = Path(str(spec and spec.origin)).with_name("Home.py")
+    command = [sys.executable, "-P", "-m", "streamlit", "run", str(page)]
+    os.execv(sys.executable, command + ([f"--server.port={port}"] if port else []))
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    function.__name__.replace("_", "-"): function
+    for function in (runs, show, cancel, delete, sql, dashboard)
+}
+
+
+def parse_config(config: type[RunConfig], arguments: list[str]) -> RunConfig:
+    """The flags over the defaults of the preset that they name."""
+    peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    peek.add_argument("--preset", nargs="?", default="quick")
+    values: dict[str, Any] = dict.fromkeys(config.model_fields, tyro.MISSING)
+    values |= config.defaults(peek.parse_known_args(arguments)[0].preset)
+    default = config.model_construct(**values)
+    return tyro.cli(config, default=default, args=arguments, prog=f"layerscope {config.kind}")
+
+
+def _dispatch(arguments: list[str]) -> None:
+    targets = {kind: analysis.config for kind, analysis in ANALYSES.items()} | COMMANDS
+    parser = argparse.ArgumentParser(
+        "layerscope", description="A workbench for a language model's hidden states."
+    )
+    choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, target in targets.items():
+        choices.add_parser(name, help=(inspect.getdoc(target) or "").split("\n")[0])
+    name = parser.parse_args(arguments[:1]).command
+    if name in COMMANDS:
+        tyro.cli(COMMANDS[name], args=arguments[1:], prog=f"layerscope {name}")
+    else:
+        from engine.jobs.runner import run
+
+        show(run(parse_config(ANALYSES[name].config, arguments[1:])))
+
+
+def main(arguments: list[str] | None = None) -> None:
+    logging.basicConfig(format="%(message)s")
+    try:
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except ValidationError as error:
+        sys.exit("\n".join(_complaint(*item) for item in field_errors(error).items()))
+    except (LayerscopeError, OSError) as error:
+        sys.exit(_complaint(getattr(error, "field", None), str(error)))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _complaint(field: str | None, message: str) -> str:
+    return f"error: --{field.replace('_', '-')}: {message}" if field else f"error: {message}"

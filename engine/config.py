@@ -1,0 +1,154 @@
+"""What all configs share. One declaration gives the flags, the sidebar form and the stored JSON."""
+
+import os
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from engine.errors import InputError
+
+Preset = Literal["quick", "standard", "paper"]
+
+
+@dataclass(frozen=True)
+class Shown:
+    """How the sidebar shows a field. A field without this is folded away."""
+
+    widget: Literal["plain", "model", "source", "column"] = "plain"
+    main: bool = True
+    suggestions: tuple[str, ...] = ()
+
+
+def _pin_path(value: str) -> str:
+    """A path that exists becomes absolute, so that it means the same to a worker and later."""
+    if not value.strip():
+        raise ValueError("cannot be empty")
+    path = Path(value).expanduser()
+    return str(path.resolve()) if os.path.exists(path) else value.strip()  # noqa: PTH110
+
+
+def _listed(value: Any) -> Any:
+    """Accept one value, or text such as "1 2, 4", where a list is expected."""
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
+    return value if isinstance(value, Iterable) else [value]
+
+
+def _layer_words(value: Any) -> Any:
+    words = [item.lower() if isinstance(item, str) else item for item in _listed(value)]
+    for word in words:
+        if word not in ("all", "last", "embed") and not str(word).removeprefix("-").isdecimal():
+            raise ValueError(f"{word!r} is not a layer number, all, last or embed")
+    return words
+
+
+PathText = BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)
+Location = Annotated[str, PathText, AfterValidator(_pin_path)]
+Listed = BeforeValidator(_listed)
+Ascending = AfterValidator(lambda values: tuple(sorted(set(values))))
+Layers = Annotated[
+    tuple[int | Literal["all", "last", "embed"], ...],
+    BeforeValidator(_layer_words),
+    Field(min_length=1),
+]
+
+
+def resolve_layers(layers: Iterable[int | str], n_layers: int, embed: bool) -> list[int]:
+    """Block numbers in order. The embedding, where the analysis has one, is -1."""
+    named = {"all": list(range(n_layers)), "last": [n_layers - 1], "embed": [-1]}
+    found = {n for item in layers for n in (named[item] if isinstance(item, str) else [item])}
+    for layer in found:
+        if not -embed <= layer < n_layers:
+            raise InputError(
+                f"There is no layer {layer_name(layer)} here: choose from 0 to {n_layers - 1}"
+                f"{', embed' if embed else ''}, last or all.",
+                "layers",
+            )
+    return sorted(found)
+
+
+def layer_name(layer: int) -> str:
+    return "embed" if layer == -1 else str(layer)
+
+
+class RunConfig(BaseModel):
+    """The settings of one run. A preset fills the fields that are not given."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+    kind: ClassVar[str]
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
+
+    preset: Annotated[Preset, Shown()] = "quick"
+    """quick takes minutes on a laptop, standard is more thorough, paper is as published."""
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    """Fixes the split and every random draw."""
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    """auto, cpu, mps, cuda or cuda:N. auto takes CUDA or MPS when present."""
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    """The model's precision."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return cls.presets.get(str(given.get("preset", "quick")), {}) | given
+
+    @classmethod
+    def defaults(cls, preset: str) -> dict[str, Any]:
+        """The value of each optional field under a preset."""
+        fields = cls.model_fields.items()
+        plain = {name: field.default for name, field in fields if not field.is_required()}
+        return plain | cls.presets.get(preset, {}) | {"preset": preset}
+
+    def command(self) -> str:
+        """The shell command that repeats this run."""
+        usual = self.defaults(self.preset)
+        words = ["layerscope", self.kind]
+        for name, value in self:
+            if name not in ("preset", "model") and name in usual and value == usual[name]:
+                continue
+            flag = name.replace("_", "-")
+            if isinstance(value, bool):
+                words.append(f"--{flag}" if value else f"--no-{flag}")
+            elif isinstance(value, tuple):
+                words += [f"--{flag}", *map(str, value)]
+            elif str(value).startswith("-"):
+                words.append(f"--{flag}={value}")
+            else:
+                words += [f"--{flag}", str(value)]
+        return shlex.join(words)
+
+
+MODELS = ("gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M")
+
+
+class ModelConfig(RunConfig):
+    """The settings of a run that names its own model."""
+
+    model: Annotated[Location, Shown("model", suggestions=MODELS)] = "gpt2"
+    """A causal language model: its name on the Hugging Face hub, or a folder."""
+    revision: str | None = None
+    """A branch, tag or commit of a hub model."""
+
+
+def field_errors(error: ValidationError) -> dict[str, str]:
+    """The first complaint about each field, as a sentence."""
+    found: dict[str, str] = {}
+    for item in error.errors():
+        message = item["msg"].removeprefix("Value error, ")
+        name = str(item["loc"][0]) if item["loc"] else ""
+        found.setdefault(name, f"{message[0].upper()}{message[1:].rstrip('.')}.")
+    return found

@@ -1,0 +1,1 @@
+"""Running configs: in the foreground, or through a queue that one detached worker drains."""

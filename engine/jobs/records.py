@@ -1,0 +1,108 @@
+"""Job state, in files outside the database: `jobs/<id>.json`, `<id>.lock` and `<id>.cancel`.
+
+Whoever runs a job holds its lock. The system frees the lock when that process dies, so a dead job
+cannot go on reading "running". A job's id becomes its run's id.
+"""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import BaseFileLock, FileLock, Timeout
+from pydantic import BaseModel, Field, ValidationError
+
+from engine import paths
+from engine.config import RunConfig
+from engine.errors import InputError
+from engine.store import folders
+
+KEPT_ENDED_JOBS = 30
+
+
+class Job(BaseModel):
+    id: str
+    kind: str
+    config: dict[str, Any]
+    state: Literal["queued", "running", "done", "failed", "cancelled"] = "queued"
+    created: float = Field(default_factory=time.time)
+    stage: str = "Starting"
+    fraction: float = 0
+    seconds_left: float | None = None
+    message: str = ""
+    field: str | None = None  # The setting that a failure blames.
+
+    @classmethod
+    def new(cls, config: RunConfig) -> "Job":
+        for old in [job for job in list_jobs() if not job.live][KEPT_ENDED_JOBS:]:
+            old.forget()
+        name = f"{config.kind}-{os.urandom(4).hex()}"
+        return cls(id=name, kind=config.kind, config=config.model_dump(mode="json"))
+
+    @property
+    def live(self) -> bool:
+        return self.state in ("queued", "running")
+
+    @property
+    def cancel_requested(self) -> bool:
+        return self._file("cancel").exists()
+
+    def lock(self) -> BaseFileLock:
+        return FileLock(self._file("lock"))
+
+    def save(self) -> None:
+        paths.replace_file(self._file("json"), self.model_dump_json().encode())
+
+    def forget(self) -> None:
+        for suffix in ("json", "lock", "cancel"):
+            self._file(suffix).unlink(missing_ok=True)
+
+    def _file(self, suffix: str) -> Path:
+        return paths.folder("jobs") / f"{self.id}.{suffix}"
+
+
+def list_jobs() -> list[Job]:
+    """Every recent job in its true state, newest first."""
+    jobs = []
+    for path in paths.folder("jobs").glob("*.json"):
+        with suppress(FileNotFoundError, ValidationError):  # Forgotten meanwhile, or cut short.
+            jobs.append(_read(path))
+    return sorted(jobs, key=lambda job: -job.created)
+
+
+def cancel(text: str) -> Job:
+    """Ask the live job whose id starts with `text` to stop."""
+    matches = [job for job in list_jobs() if job.live and job.id.startswith(text)]
+    if len(matches) != 1:
+        raise InputError(f"{len(matches)} queued or running jobs start with {text!r}.")
+    matches[0]._file("cancel").touch()
+    return matches[0]
+
+
+def _read(path: Path) -> Job:
+    job = Job.model_validate_json(path.read_bytes())
+    if job.state == "queued" and job.cancel_requested:
+        job.state = "cancelled"
+    elif job.state == "running":
+        with suppress(Timeout), job.lock().acquire(timeout=0):
+            job = Job.model_validate_json(path.read_bytes())  # It may just have ended.
+            if job.state == "running":
+                _settle(job)
+    return job
+
+
+def _settle(job: Job) -> None:
+    """Record the end of a job whose process is gone."""
+    if folders.locate(job.id):
+        job.state = "done"
+    elif job.cancel_requested:
+        job.state = "cancelled"
+    else:
+        job.state = "failed"
+        job.message = (
+            f'Its process was killed during "{job.stage}", by a signal, a restart or for lack of '
+            "memory. Start it again: it resumes from what was cached."
+        )
+    with suppress(OSError):  # On a full disk the state is worked out again next time.
+        job.save()

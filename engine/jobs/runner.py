@@ -1,0 +1,98 @@
+"""Running one job to its end. The worker, the command line and Python all come through here."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from tqdm.auto import tqdm
+
+from engine import paths
+from engine.analyses import ANALYSES
+from engine.config import RunConfig
+from engine.errors import CancelledError, LayerscopeError, StoreBusyError
+from engine.jobs.records import Job
+from engine.outcome import Context
+from engine.progress import Progress
+from engine.store import database, folders
+
+REPORT_SECONDS = 0.2
+
+
+def run(config: RunConfig, progress: bool = True) -> str:
+    """Run a config here and now, store its results, and return the run's id."""
+    job = Job.new(config)
+    shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+    with tqdm(total=1, bar_format=shape, leave=False, disable=None if progress else True) as bar:
+
+        def draw(job: Job) -> None:
+            bar.n = job.fraction
+            bar.set_description_str(job.stage, refresh=False)
+            left = job.seconds_left
+            bar.set_postfix_str("" if left is None else f"{tqdm.format_interval(left)} left")
+
+        execute(job, draw)
+    if job.message:
+        logging.warning(job.message)
+    return job.id
+
+
+def execute(job: Job, observe: Callable[[Job], None] = lambda _: None) -> None:
+    """Run a job and record how it ended. A failure is recorded and then raised."""
+    with job.lock():
+        try:
+            job.state = "running"
+            job.save()
+            _compute(job, Progress(_reporter(job, observe)))
+            job.state = "done"
+            database.commit_waiting()
+        except StoreBusyError as error:
+            job.message = f"{error} The run is safe, and is added the next time the store opens."
+        except (CancelledError, KeyboardInterrupt):
+            job.state = "done" if job.state == "done" else "cancelled"
+            raise
+        except Exception as error:
+            expected = isinstance(error, LayerscopeError | OSError)
+            job.message = str(error) if expected else f"{type(error).__name__}: {error}"
+            job.state = "done" if job.state == "done" else "failed"
+            job.field = getattr(error, "field", None)
+            raise
+        finally:
+            with suppress(OSError):
+                job.save()
+
+
+def _compute(job: Job, progress: Progress) -> None:
+    started = time.monotonic()
+    analysis = ANALYSES[job.kind]
+    config = analysis.config(**job.config)
+    with suppress(StoreBusyError), database.connect():
+        pass  # A store that cannot take the run is refused before the work, not after.
+    progress.stage("Starting")
+    from engine.cache import Cache  # Loads torch, so it waits until the job shows as running.
+
+    cache = Cache(paths.folder("cache"))
+    try:
+        outcome = analysis.function("run")(config, Context(progress, cache))
+        progress.stage("Saving")
+        folders.publish(job.id, config, outcome, time.monotonic() - started)
+    finally:
+        cache.trim()
+
+
+def _reporter(job: Job, observe: Callable[[Job], None]) -> Callable[[Progress], None]:
+    last = 0.0
+
+    def report(progress: Progress) -> None:
+        nonlocal last
+        if progress.done and time.monotonic() - last < REPORT_SECONDS:
+            return
+        last = time.monotonic()
+        if job.cancel_requested:
+            raise CancelledError("The run was cancelled.")
+        job.stage, job.fraction = progress.name, progress.fraction
+        job.seconds_left = progress.seconds_left
+        job.save()
+        observe(job)
+
+    return report

@@ -1,0 +1,1 @@
+"""The only package that knows TransformerLens: hook names, head, special tokens, device, dtype."""

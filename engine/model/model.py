@@ -1,0 +1,159 @@
+"""A causal language model, as the analyses see it. Layer l is block l; the embedding is -1."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from importlib.metadata import version
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from engine.cache import Cache, content_key
+from engine.config import RunConfig
+from engine.errors import InputError, LayerscopeError
+from engine.model.source import choose_device, fingerprint
+from engine.outcome import Origin
+
+HOOKS = {
+    "mlp_post": "blocks.{}.mlp.hook_post",
+    "resid_post": "blocks.{}.hook_out",
+    "attn_out": "blocks.{}.hook_attn_out",
+    "mlp_out": "blocks.{}.hook_mlp_out",
+}
+EMBEDDING_HOOK = "blocks.0.hook_in"
+Hook = Callable[[Tensor], Tensor | None]
+
+
+@dataclass(frozen=True)
+class Shape:
+    n_layers: int
+    context: int
+    widths: dict[str, list[int]]  # Per site and layer. Zero where the model has no such site.
+
+
+class _StopError(Exception):
+    """Ends a forward pass once the last state that is wanted has been seen."""
+
+
+def open_model(name: str, revision: str | None, config: RunConfig) -> "Model":
+    """The last model opened stays loaded, for as long as its weights are unchanged."""
+    weights = fingerprint(name, revision)
+    return _open(name, revision, weights, choose_device(config.device), config.dtype)
+
+
+@lru_cache(maxsize=1)
+def _open(*identity: Any) -> "Model":
+    return Model(*identity)
+
+
+class Model:
+    """The weights load on first use, so a run that is all cached never loads them."""
+
+    def __init__(
+        self, name: str, revision: str | None, weights: str, device: torch.device, dtype: str
+    ) -> None:
+        self.name, self.revision, self.weights = name, revision, weights
+        self.device, self.dtype = device, dtype
+        libraries = [version(name) for name in ("layerscope", "transformer-lens", "transformers")]
+        self.key = content_key(weights, device.type, dtype, libraries)
+        self.batch_tokens = 2048 if device.type == "cpu" else 8192
+
+    def origin(self, data: str, data_hash: str) -> Origin:
+        return Origin(self.name, self.weights, str(self.device), self.dtype, data, data_hash)
+
+    @cached_property
+    def bridge(self) -> Any:
+        from engine.model.boot import boot  # Importing TransformerLens takes seconds.
+
+        return boot(self.name, self.revision, self.device, getattr(torch, self.dtype))
+
+    @cached_property
+    def bos(self) -> int:
+        tokenizer = self.bridge.tokenizer
+        return tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+
+    def encode(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        """Token ids with no BOS, even if one was typed in front."""
+        for first in range(0, len(texts), 1024):
+            chunk = list(texts[first : first + 1024])
+            for ids in self.bridge.tokenizer(chunk, add_special_tokens=False)["input_ids"]:
+                yield ids[next((i for i, token in enumerate(ids) if token != self.bos), len(ids)) :]
+
+    def shape(self, cache: Cache) -> Shape:
+        found = cache.remember(content_key("shape", self.key), self._measure)
+        widths = {site: found[site].tolist() for site in HOOKS}
+        return Shape(len(widths["resid_post"]), int(found["context"]), widths)
+
+    def _measure(self) -> dict[str, Tensor]:
+        """Each site's width, from a pass that also shows that no state sees later tokens."""
+        n_layers = self.bridge.cfg.n_layers
+        widths = {site: torch.zeros(n_layers, dtype=torch.int64) for site in HOOKS}
+
+        def record(site: str, layer: int, state: Tensor) -> None:
+            widths[site][layer] = state.shape[-1]
+
+        hooks: dict[Any, Hook] = {
+            point: partial(record, site, layer)
+            for site in HOOKS
+            for layer in range(n_layers)
+            if (point := self._point(site, layer)) is not None
+        }
+        tokens = torch.tensor([[self.bos, 5, 6, 7], [self.bos, 5, 8, 9]], device=self.device)
+        with torch.no_grad(), _hooked(hooks):
+            first, second = self.bridge(tokens, stop_at_layer=n_layers, use_cache=False)[:, :2]
+        if (first - second).norm() > 1e-3 * first.norm():
+            raise InputError(f"{self.name} is not causal: its states see later tokens.", "model")
+        return widths | {"context": torch.tensor(self.bridge.cfg.n_ctx)}
+
+    @cached_property
+    def _points(self) -> dict[str, Any]:
+        return dict(self.bridge.hook_dict)
+
+    def _point(self, site: str, layer: int) -> Any:
+        point = self._points.get(EMBEDDING_HOOK if layer == -1 else HOOKS[site].format(layer))
+        # A mixture of experts has no one layer of neurons; the name then stands for its output.
+        if site == "mlp_post" and point is self._points.get(f"blocks.{layer}.mlp.hook_out"):
+            return None
+        return point
+
+    def read(
+        self,
+        tokens: Int[Tensor, "batch position"],
+        site: str,
+        layers: Sequence[int],
+        reduce: Callable[[Float[Tensor, "batch position width"]], Tensor] = lambda state: state,
+    ) -> list[Tensor]:
+        """`reduce` of the site's float32 states at each layer, in one pass that stops at the last.
+
+        Pad on the right, with any token: a causal model needs no mask for that.
+        """
+        found: dict[int, Tensor] = {}
+
+        def keep(layer: int, state: Tensor) -> None:
+            found[layer] = reduce(state.reshape(*tokens.shape, -1).float())
+            if not (found[layer].amax().isfinite() and found[layer].amin().isfinite()):
+                raise LayerscopeError(
+                    f"{self.name} gives NaN or infinity at layer {layer} in {self.dtype}."
+                    + " Use float32." * (self.dtype != "float32")
+                )
+            if len(found) == len(layers):
+                raise _StopError
+
+        hooks: dict[Any, Hook] = {self._point(site, n): partial(keep, n) for n in layers}
+        with torch.no_grad(), _hooked(hooks), contextlib.suppress(_StopError):
+            self.bridge(tokens.to(self.device), use_cache=False)
+        return [found[layer] for layer in layers]
+
+
+@contextlib.contextmanager
+def _hooked(hooks: Mapping[Any, Hook]) -> Iterator[None]:
+    try:
+        for point, function in hooks.items():
+            point.add_hook(lambda state, hook, function=function: function(state))
+        yield
+    finally:
+        for point in hooks:
+            point.remove_hooks()

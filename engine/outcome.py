@@ -1,0 +1,50 @@
+"""What an analysis is given, and what it gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from torch import Tensor
+
+    from engine.cache import Cache
+    from engine.progress import Progress
+
+
+@dataclass(frozen=True)
+class Context:
+    progress: Progress
+    cache: Cache
+
+
+@dataclass(frozen=True)
+class Check:
+    """A self-check: what should hold, whether it did, and the measured value."""
+
+    name: str
+    passed: bool
+    value: float
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a run was computed from."""
+
+    model: str
+    weights: str
+    device: str
+    dtype: str
+    data: str
+    data_hash: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    origin: Origin
+    tables: dict[str, DataFrame]
+    checks: list[Check]
+    notes: list[str] = field(default_factory=list)
+    artifacts: dict[str, dict[str, Tensor]] = field(default_factory=dict)

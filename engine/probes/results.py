@@ -1,0 +1,91 @@
+"""Settings and results of probe fits. Every tensor is on the CPU; floats are float64."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxtyping import Bool, Float, Int
+from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor
+
+from engine.probes.metrics import Metrics
+
+
+class FitSettings(BaseModel):
+    """What every fit of a sweep shares."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    test_fraction: float = Field(default=0.3, gt=0, lt=1)
+    preprocess: Literal["none", "standardize"] = "none"
+    l2_strength: float = Field(default=1e-2, gt=0)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    gradient_tolerance: float = Field(default=1e-7, gt=0)
+    max_iter: int = Field(default=100, ge=1)
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The two labels and their realised counts. `negative_label` is None for "all the rest"."""
+
+    positive_label: int
+    negative_label: int | None
+    train_positive: int
+    train_negative: int
+    test_positive: int
+    test_negative: int
+
+
+@dataclass(frozen=True)
+class Probe:
+    """logit = ((x[selected_features] - preprocess_mean) / preprocess_scale) @ coefficients + intercept"""
+
+    feature_scores: Float[Tensor, " feature"]
+    selected_features: Int[Tensor, " k"]
+    coefficients: Float[Tensor, " k"]
+    intercept: float
+    preprocess_mean: Float[Tensor, " k"]
+    preprocess_scale: Float[Tensor, " k"]
+    constant_features: Bool[Tensor, " k"]
+    train_indices: Int[Tensor, " train"]
+    test_indices: Int[Tensor, " test"]
+    classes: Classes
+    metrics: Metrics[float]
+    objective: float
+    gradient_inf_norm: float
+    iterations: int
+    settings: FitSettings
+
+    @property
+    def k(self) -> int:
+        return len(self.selected_features)
+
+
+@dataclass(frozen=True)
+class Control(Metrics[Tensor]):
+    """One control's raw distribution at one k: an entry for each repeat that converged."""
+
+    repeats: Int[Tensor, " repeat"]
+    supports: Int[Tensor, "repeat k"]
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A control fit that did not converge."""
+
+    arm: str
+    k: int
+    repeat: int
+    support: Int[Tensor, " k"]
+    gradient_inf_norm: float
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Probes and controls on one split, aligned with `ks`."""
+
+    ks: tuple[int, ...]
+    results: tuple[Probe, ...]
+    random_coordinate_controls: tuple[Control, ...]
+    label_shuffle_controls: tuple[Control, ...]
+    rejections: tuple[Rejection, ...]
+    dense: Probe | None

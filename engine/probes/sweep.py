@@ -1,0 +1,215 @@
+"""Sparse probes, their controls and the dense ceiling, on a split that is already made.
+
+Each arm picks coordinates and fits the same classifier on training rows, then meets the true test
+labels:
+
+    probe               the k largest |mean(positive) - mean(negative)|
+    random_coordinates  k coordinates drawn without replacement
+    shuffled_labels     training labels permuted before both selection and fitting
+    dense               every coordinate
+
+A control repeat is one draw for all k: its support at k is the start of its support at any larger k.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from engine.errors import ConvergenceError
+from engine.probes.columns import Columns, Design, mean_differences, top_columns
+from engine.probes.logistic import WIDEST_FOR_NEWTON, Problem, Solution, logits, solve
+from engine.probes.metrics import METRICS, binary_metrics, one_fit
+from engine.probes.results import Classes, Control, FitSettings, Probe, Rejection, Sweep
+from engine.probes.split import Split
+
+BATCH_ELEMENTS = 2**20  # Of one batch of designs: about what the processor's cache holds.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The fits to make for each positive label."""
+
+    ks: tuple[int, ...]
+    n_random_subsets: int = 0
+    n_label_shuffles: int = 0
+    dense: bool = False
+
+
+@dataclass(frozen=True)
+class Task:
+    """A checked matrix, its labels and its split."""
+
+    features: Float[Tensor, "example feature"]
+    labels: Int[Tensor, " example"]
+    split: Split
+    settings: FitSettings
+
+    def columns(self, supports: Tensor) -> Columns:
+        standardize = self.settings.preprocess == "standardize"
+        return Columns(self.features, self.split, supports, standardize)
+
+    def problem(self, design: Design, positive: Bool[Tensor, "fit train"]) -> Problem:
+        return Problem.balanced(design.train, design.offset, positive, self.settings.l2_strength)
+
+    def solve(self, problem: Problem, start: Tensor | None = None) -> Solution:
+        return solve(problem, self.settings.gradient_tolerance, self.settings.max_iter, start)
+
+
+def sweep_labels(task: Task, positive_labels: Sequence[int], plan: Plan) -> dict[int, Sweep]:
+    """Sweep each label against all the others. Every label meets the same random draws."""
+    n_train, width, widest = len(task.split.train), task.features.shape[1], plan.ks[-1]
+    subsets = _permutations(plan.n_random_subsets, width, task.settings.seed + 1)[:, :widest]
+    shuffles = _permutations(plan.n_label_shuffles, n_train, task.settings.seed + 2)
+    truths = task.labels[task.split.train] == torch.tensor(positive_labels)[:, None]
+    labellings = torch.cat([truths[:, None], truths[:, shuffles]], dim=1)
+    scores = mean_differences(task.features, task.split.train, labellings.flatten(0, 1))
+    supports = top_columns(scores, widest).unflatten(0, labellings.shape[:2])
+    scores = scores[:: labellings.shape[1]].clone()
+    columns = task.columns(torch.cat([supports.flatten(), subsets.flatten()]))
+
+    sweeps = {}
+    for label, score, support, labelling in zip(
+        positive_labels, scores, supports, labellings, strict=True
+    ):
+        results = [
+            probe
+            for ks in _batches_of_ks(plan.ks, n_train)
+            for probe in _probes(
+                task, columns, support[0, : ks[-1]], [(label, k, score) for k in ks]
+            )
+        ]
+        draws = torch.cat([subsets, support[1:]])
+        positive = torch.cat([labelling[0].expand(len(subsets), -1), labelling[1:]])
+        fits = _controls(task, columns, label, plan.ks, draws, positive)
+        random, lost = fits.arm("random_coordinates", slice(len(subsets)))
+        shuffled, also_lost = fits.arm("shuffled_labels", slice(len(subsets), None))
+        sweeps[label] = Sweep(plan.ks, tuple(results), random, shuffled, lost + also_lost, None)
+    del columns
+    if plan.dense:
+        everything = torch.arange(width)
+        wanted = [(label, width, s) for label, s in zip(positive_labels, scores, strict=True)]
+        for ceiling in _probes(task, task.columns(everything), everything, wanted):
+            label = ceiling.classes.positive_label
+            sweeps[label] = replace(sweeps[label], dense=ceiling)
+    return sweeps
+
+
+def _batches_of_ks(ks: tuple[int, ...], n_train: int) -> list[tuple[int, ...]]:
+    """Small fits cost only their overhead, so they go together. The others go alone."""
+    small = tuple(k for k in ks if k <= WIDEST_FOR_NEWTON and k * n_train <= BATCH_ELEMENTS // 16)
+    return [batch for batch in (small, *((k,) for k in ks[len(small) :])) if batch]
+
+
+def _permutations(count: int, length: int, seed: int) -> Int[Tensor, "count length"]:
+    generator = torch.Generator().manual_seed(seed)
+    draws = torch.empty(count, length, dtype=torch.int64)
+    for draw in draws:
+        torch.randperm(length, generator=generator, out=draw)
+    return draws
+
+
+def _probes(
+    task: Task,
+    columns: Columns,
+    support: Int[Tensor, " k"],
+    wanted: Sequence[tuple[int, int, Float[Tensor, " feature"]]],
+) -> Iterator[Probe]:
+    """A main fit for each (label, k, scores), on the first k of the support, or an error."""
+    labels, ks, _ = zip(*wanted, strict=True)
+    design = columns.design(support[None])
+    positive = task.labels == torch.tensor(labels)[:, None]
+    train, test = positive[:, task.split.train], positive[:, task.split.test]
+    problem = task.problem(design, train)
+    if min(ks) < len(support):  # A row of zeros keeps its coefficient at zero.
+        used = torch.arange(len(support) + 1) <= torch.tensor(ks)[:, None]
+        problem = replace(
+            problem, design=problem.design * used[..., None], offset=problem.offset * used
+        )
+    solution = task.solve(problem)
+    worst, tolerance = float(solution.gradient_size.max()), task.settings.gradient_tolerance
+    if not worst <= tolerance:
+        raise ConvergenceError(
+            f"The probe at k = {ks[solution.gradient_size.argmax()]} did not converge: its gradient "
+            f"is {worst:.3g}, above {tolerance:.3g}. Standardize the columns or raise l2_strength."
+        )
+    objectives = problem.objective(solution.point, problem.margins(solution.point))
+    intercepts = solution.point[:, 0] - solution.point @ design.offset[0]
+    test_logits = logits(solution.point, design.test)
+    counts = torch.stack([side.sum(1) for side in (train, ~train, test, ~test)], dim=1).tolist()
+    present = task.labels.unique().tolist()
+    for fit, (label, k, scores) in enumerate(wanted):
+        rest = [other for other in present if other != label]
+        yield Probe(
+            feature_scores=scores,
+            selected_features=support[:k].clone(),
+            coefficients=solution.point[fit, 1 : k + 1],
+            intercept=float(intercepts[fit]),
+            preprocess_mean=(design.mean - design.offset)[0, 1 : k + 1],
+            preprocess_scale=design.scale[0, 1 : k + 1],
+            constant_features=design.constant[0, 1 : k + 1],
+            train_indices=task.split.train,
+            test_indices=task.split.test,
+            classes=Classes(label, rest[0] if len(rest) == 1 else None, *counts[fit]),
+            metrics=one_fit(binary_metrics(test_logits[fit : fit + 1], test[fit]), 0),
+            objective=float(objectives[fit]),
+            gradient_inf_norm=float(solution.gradient_size[fit]),
+            iterations=int(solution.iterations[fit]),
+            settings=task.settings,
+        )
+
+
+@dataclass(frozen=True)
+class _ControlFits:
+    """Both control arms, fitted side by side."""
+
+    ks: tuple[int, ...]
+    supports: Int[Tensor, "draw widest"]
+    metrics: dict[str, Float[Tensor, "k draw"]]
+    gradient_sizes: Float[Tensor, "k draw"]
+    tolerance: float
+
+    def arm(self, name: str, draws: slice) -> tuple[tuple[Control, ...], tuple[Rejection, ...]]:
+        controls, rejections = [], []
+        for index, k in enumerate(self.ks):
+            sizes, supports = self.gradient_sizes[index, draws], self.supports[draws, :k]
+            converged = sizes <= self.tolerance
+            kept = torch.where(converged)[0]
+            metrics = {key: values[index, draws][kept] for key, values in self.metrics.items()}
+            controls.append(Control(**metrics, repeats=kept, supports=supports[kept]))
+            for repeat in torch.where(~converged)[0].tolist():
+                rejections.append(
+                    Rejection(name, k, repeat, supports[repeat], float(sizes[repeat]))
+                )
+        return tuple(controls), tuple(rejections)
+
+
+def _controls(
+    task: Task,
+    columns: Columns,
+    label: int,
+    ks: tuple[int, ...],
+    supports: Int[Tensor, "draw widest"],
+    positive: Bool[Tensor, "draw train"],
+) -> _ControlFits:
+    shape = (len(ks), len(supports))
+    test_logits = torch.empty(*shape, len(task.split.test), dtype=torch.float64)
+    gradient_sizes = torch.empty(shape, dtype=torch.float64)
+    # An even batch keeps pairs of cores busy; a wide fit has no use for company.
+    size = 2 * max(1, BATCH_ELEMENTS // (2 * (ks[-1] + 1) * len(task.split.train)))
+    size = size if ks[-1] <= WIDEST_FOR_NEWTON else 1
+    for first in range(0, len(supports), size):
+        batch = slice(first, first + size)
+        design = columns.design(supports[batch])
+        problem = task.problem(design, positive[batch])
+        start = torch.zeros_like(design.offset)
+        for index, k in enumerate(ks):
+            solution = task.solve(problem.narrowed(k + 1), start[:, : k + 1])
+            start[:, : k + 1] = solution.point.nan_to_num(0, 0, 0)  # The next k starts here.
+            test_logits[index, batch] = logits(solution.point, design.test[:, : k + 1])
+            gradient_sizes[index, batch] = solution.gradient_size
+    metrics = binary_metrics(test_logits.flatten(0, 1), task.labels[task.split.test] == label)
+    by_name = {name: getattr(metrics, name).view(shape) for name in METRICS}
+    return _ControlFits(ks, supports, by_name, gradient_sizes, task.settings.gradient_tolerance)

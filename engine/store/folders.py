@@ -1,0 +1,111 @@
+"""Run folders: a finished run, complete in itself.
+
+    <run id>/manifest.json            its row of `runs`
+             tables/<name>.parquet    its rows of each other table, less run_id
+             <artifact>.safetensors   weights
+
+A folder is written under `staging/`, published by a rename into `inbox/`, and moved to `runs/` once
+its rows are in the database.
+"""
+
+import json
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from engine import paths
+from engine.config import RunConfig
+from engine.outcome import Outcome
+from engine.store.schema import VERSION
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow
+
+PACKAGES = ("layerscope", "torch", "transformer-lens", "transformers", "numpy", "duckdb")
+
+
+def publish(run_id: str, config: RunConfig, outcome: Outcome, seconds: float) -> None:
+    import pandas as pd
+
+    versions = {name: version(name) for name in PACKAGES} | {"python": platform.python_version()}
+    manifest = asdict(outcome.origin) | {
+        "schema_version": VERSION,
+        "run_id": run_id,
+        "kind": config.kind,
+        "config": config.model_dump(mode="json"),
+        "seed": config.seed,
+        "created": datetime.now(UTC).replace(tzinfo=None).isoformat(),
+        "seconds": seconds,
+        "versions": versions,
+        "command": config.command(),
+        "example": False,
+    }
+    tables = outcome.tables | {
+        "checks": pd.DataFrame(outcome.checks),
+        "notes": pd.DataFrame({"note": outcome.notes}),
+    }
+    with _staged(run_id) as draft:
+        (draft / "tables").mkdir()
+        for name, table in tables.items():
+            if len(table):
+                with (draft / "tables" / f"{name}.parquet").open("wb") as file:
+                    table.to_parquet(file, index=False, compression="zstd")
+        (draft / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+def publish_copy(source: Path) -> None:
+    with _staged(source.name) as draft:
+        shutil.copytree(source, draft, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        for part in (draft, draft / "tables"):  # The source may be a read-only installation.
+            part.chmod(0o755)
+
+
+@contextmanager
+def _staged(run_id: str) -> Iterator[Path]:
+    with TemporaryDirectory(dir=paths.folder("staging")) as staging:
+        draft = Path(staging) / run_id
+        draft.mkdir()
+        yield draft
+        for path in draft.rglob("*.*"):
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        draft.rename(paths.folder("inbox") / run_id)
+
+
+def locate(run_id: str) -> Path | None:
+    """A published run's folder, committed or not."""
+    places = (paths.folder(name) / run_id for name in ("inbox", "runs"))
+    return next((place for place in places if place.is_dir()), None)
+
+
+def waiting() -> list[Path]:
+    """Published runs that are not in the database yet."""
+    return sorted(path for path in paths.folder("inbox").iterdir() if path.is_dir())
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "manifest.json").read_bytes())
+
+
+def read_arrow(folder: Path) -> "dict[str, pyarrow.Table]":
+    """Read with Arrow, because DuckDB takes brackets in a path for a pattern."""
+    from pyarrow.parquet import ParquetFile
+
+    tables = {}
+    for path in sorted((folder / "tables").glob("*.parquet")):
+        with ParquetFile(path) as file:
+            tables[path.stem] = file.read()
+    return tables
+
+
+def read_tables(folder: Path) -> "dict[str, pd.DataFrame]":
+    return {name: table.to_pandas() for name, table in read_arrow(folder).items()}

@@ -1,0 +1,75 @@
+"""Reading the store. Each call opens the database read-only and closes it before it returns."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+
+from engine.analyses import ANALYSES
+from engine.errors import InputError
+from engine.store.database import connect
+from engine.store.schema import COMMON_TABLES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@contextmanager
+def _reading() -> Iterator[duckdb.DuckDBPyConnection]:
+    with connect() as connection:
+        try:
+            yield connection
+        except duckdb.Error as error:
+            raise InputError(str(error)) from error
+
+
+def query(sql: str, parameters: Sequence[Any] = ()) -> "pd.DataFrame":
+    """The result of a read-only SQL query. Each `?` in it takes the next parameter."""
+    with _reading() as connection:
+        return connection.execute(sql, list(parameters)).df()
+
+
+def query_text(sql: str) -> list[Sequence[str | None]]:
+    """A header and then the rows, with each value as DuckDB writes it."""
+    with _reading() as connection:
+        result = connection.sql(sql)
+        if result is None:
+            return []
+        casts = ", ".join(f"#{n}::VARCHAR" for n in range(1, len(result.columns) + 1))
+        return [result.columns, *result.select(casts).fetchall()]
+
+
+def find_run(text: str) -> str:
+    """The id of the one run whose id starts with `text`."""
+    with _reading() as connection:
+        sql = "SELECT run_id FROM runs WHERE starts_with(run_id, ?)"
+        found = [run_id for (run_id,) in connection.execute(sql, [text]).fetchall()]
+    if text in found:
+        return text
+    if len(found) != 1 or not text:
+        problem = f"{len(found)} runs start with" if found else "There is no run"
+        raise InputError(f"{problem} {text!r}. `layerscope runs` lists them.")
+    return found[0]
+
+
+def list_runs() -> "pd.DataFrame":
+    """Every run, the user's own newest first, with its number of failed checks."""
+    return query(
+        """
+        SELECT runs.*, coalesce(failed, 0) AS failed_checks
+        FROM runs LEFT JOIN (
+            SELECT run_id, count(*) AS failed FROM checks WHERE NOT passed GROUP BY run_id
+        ) USING (run_id)
+        ORDER BY example, created DESC
+        """
+    )
+
+
+def run_tables(run_id: str, kind: str) -> "dict[str, pd.DataFrame]":
+    """All of one run's rows, by table."""
+    with _reading() as connection:
+        return {
+            name: connection.execute(f"FROM {name} WHERE run_id = ?", [run_id]).df()
+            for name in (*COMMON_TABLES, *ANALYSES[kind].tables)
+        }

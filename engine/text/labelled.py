@@ -1,0 +1,154 @@
+"""Texts with class labels, and an account of every row that was not taken as it stood."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from engine.errors import InputError
+from engine.paths import BUNDLED
+from engine.text.tables import Table, fold, listing, read_table
+
+BUNDLED_SETS = ("sentiment", "language", "code")
+MAX_CLASSES = 100
+MISSING = {"", "n/a", "#n/a"}
+
+
+@dataclass(frozen=True)
+class Labelled:
+    texts: list[str]
+    labels: list[str]
+    groups: list[str] | None
+    lines: list[int]
+    columns: tuple[str, str, str | None]  # Of the text, the label and the group.
+    rows_read: int
+    notes: list[str]
+
+
+def open_table(source: str, part: str | None = None, *columns: str | None) -> Table:
+    if source in BUNDLED_SETS:
+        source = str(BUNDLED / "labelled" / f"{source}.csv")
+    return read_table(source, part, [name for name in columns if name])
+
+
+def labelled_rows(
+    table: Table,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+) -> Labelled:
+    """Columns that are not named are inferred, where only one fits."""
+    label = table.find(label_column, "label_column") if label_column else None
+    group = table.find(group_column, "group_column") if group_column else None
+    text = choose_text_column(table, text_column, taken=(label, group))
+    label = label or _choose_label_column(table, taken=(text, group))
+    group = group or next((name for name in table.named("group") if name != label), None)
+    if text == label:
+        raise InputError(f"{text!r} cannot be both the text and the label.", "label_column")
+
+    texts, spelt = table.columns[text], table.columns[label]
+    keys = list(map(class_key, spelt))
+    kept = [row for row, key in enumerate(keys) if texts[row] and key not in MISSING]
+    notes = list(table.notes)
+    if len(kept) < len(texts):
+        skipped = sorted(set(table.lines) - {table.lines[row] for row in kept})
+        notes.append(
+            f"Skipped {len(skipped)} row(s) with no text or no label: line {listing(skipped)}."
+        )
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in kept:
+        spellings[keys[row]][spelt[row]] += 1
+    names = {key: counts.most_common(1)[0][0] for key, counts in spellings.items()}
+    notes += [
+        f"Took {listing(counts)} as one class." for counts in spellings.values() if len(counts) > 1
+    ]
+    data = Labelled(
+        texts=[texts[row] for row in kept],
+        labels=[names[keys[row]] for row in kept],
+        groups=[table.columns[group][row] for row in kept] if group else None,
+        lines=[table.lines[row] for row in kept],
+        columns=(text, label, group),
+        rows_read=len(texts),
+        notes=notes,
+    )
+    _check_classes(data)
+    if table.separator:
+        _check_no_rows_swallowed(data, table.separator, set(names))
+    return data
+
+
+def class_key(label: str) -> str:
+    """Labels with one key are one class: letter case, spacing and "1.0" for "1" do not count."""
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", fold(unicodedata.normalize("NFKC", label)))
+
+
+def choose_text_column(table: Table, given: str | None, taken: tuple[str | None, ...] = ()) -> str:
+    if given:
+        return table.find(given, "text_column")
+    free = [name for name, cells in table.columns.items() if name not in taken and any(cells)]
+    varied = [name for name in free if not _has_few_values(table.columns[name])] or free
+    wordy = [name for name in varied if _share(table.columns[name], r"\s|[^\x00-\x7f]") > 0.2]
+    lettered = [name for name in varied if _share(table.columns[name], r"[^\W\d]") > 0.5]
+    named = [name for name in table.named("text") if name in (wordy or free)]
+    exact = [name for name in free if fold(name) == "text"]
+    return _only(exact or named or wordy or lettered or varied, "text", table)
+
+
+def _choose_label_column(table: Table, taken: tuple[str | None, ...]) -> str:
+    free = [name for name, cells in table.columns.items() if name not in taken and any(cells)]
+    named = [name for name in table.named("label") if name in free]
+    few = [name for name in free if _has_few_values(table.columns[name])]
+    several = [name for name in few if len(set(table.columns[name]) - {""}) > 1]
+    return _only(named or several or free, "label", table)
+
+
+def _only(candidates: list[str], role: str, table: Table) -> str:
+    if len(candidates) == 1:
+        return candidates[0]
+    if not candidates:
+        raise InputError(f"No column is left for the {role} among {listing(table.columns)}.")
+    raise InputError(
+        f"Name the {role} column: it could be any of {listing(candidates)}.", f"{role}_column"
+    )
+
+
+def _has_few_values(cells: list[str]) -> bool:
+    return len(set(map(fold, cells)) - {""}) <= min(MAX_CLASSES, len(cells) / 2)
+
+
+def _share(cells: list[str], pattern: str) -> float:
+    sample = [cell for cell in cells[:: 1 + len(cells) // 500] if cell]
+    return sum(bool(re.search(pattern, cell)) for cell in sample) / max(1, len(sample))
+
+
+def _check_classes(data: Labelled) -> None:
+    counts, column = Counter(data.labels), data.columns[1]
+    if not 2 <= len(counts) <= MAX_CLASSES:
+        raise InputError(
+            f"Column {column!r} has {len(counts):,} different label(s); a probe needs 2 to "
+            f"{MAX_CLASSES} classes.",
+            "label_column",
+        )
+    for label, line in zip(data.labels, data.lines, strict=True):
+        if counts[label] == 1:
+            raise InputError(
+                f"Class {listing([label])} has only one row (line {line}); each class needs at "
+                "least two. Correct its label or remove the row."
+            )
+
+
+def _check_no_rows_swallowed(data: Labelled, separator: str, classes: set[str]) -> None:
+    """Two stray quote marks make valid CSV of the rows between them, as one long cell."""
+    for text, line in zip(data.texts, data.lines, strict=True):
+        lines = [part for part in text.split("\n") if part]
+        if len(lines) < 2:
+            continue
+        labelled = sum(
+            separator in part and not classes.isdisjoint(map(class_key, part.split(separator)))
+            for part in lines
+        )
+        if labelled >= len(lines) - 1:
+            raise InputError(
+                f"The quote mark that opens on line {line} takes in {len(lines)} lines that look "
+                "like separate rows. Put each text in quotes, and double the quotes inside it."
+            )

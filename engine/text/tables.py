@@ -1,0 +1,247 @@
+"""Any table of text, from a file or a Hugging Face dataset, as named columns of strings."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet
+import python_calamine
+
+from engine.errors import InputError
+from engine.text.delimited import Row, split_rows
+
+MAX_BYTES = 500 * 10**6
+MAX_ROWS = 2_000_000
+HEADER_WITHIN = 30
+DELIMITED = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".txt": "\t"}
+SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+ROLE_NAMES = {
+    "text": {"text", "sentence", "content", "review", "prompt", "document", "body", "tweet"},
+    "label": {"label", "labels", "class", "category", "target"},
+    "group": {"group", "group_id"},
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: dict[str, list[str]]
+    lines: Sequence[int]  # Where each row starts in its file, for messages.
+    notes: list[str] = field(default_factory=list)
+    separator: str | None = None
+
+    def find(self, name: str, setting: str) -> str:
+        """The column that a user means by a name in any letter case, or by a number from 1."""
+        names = list(self.columns)
+        matches = [column for column in names if fold(column) == fold(name)]
+        if name in names or len(matches) == 1:
+            return name if name in names else matches[0]
+        if name.isdecimal() and 1 <= int(name) <= len(names):
+            return names[int(name) - 1]
+        raise InputError(f"There is no column {name!r}. The columns are {listing(names)}.", setting)
+
+    def named(self, role: str) -> list[str]:
+        """The columns whose name says that they hold the text, the label or the group."""
+        return [name for name in self.columns if fold(name) in ROLE_NAMES[role]]
+
+
+def fold(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    shown = [repr(item[:40] if isinstance(item, str) else item) for item in items]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" * (len(shown) > most))
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path.name} is larger than the limit of {MAX_BYTES // 10**6} MB.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path.name} is not UTF-8 (line {line}). Save it as UTF-8.") from error
+
+
+def read_table(source: str, part: str | None = None, expected: Sequence[str] = ()) -> Table:
+    """`part` is a workbook's sheet, or a dataset's "config", "split" or "config:split".
+
+    `expected` are column names that the user gave, which help to find the header.
+    """
+    path = Path(source)
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        if not path.is_dir() and (suffix in SUFFIXES or source.startswith(("/", ".", "~"))):
+            raise InputError(f"There is no file at {source}.")
+        return _from_dataset(source, part)
+    if suffix in DELIMITED:
+        rows, separator = split_rows(read_text(path), DELIMITED[suffix])
+        return _from_rows(rows, expected, separator)
+    if suffix == ".xlsx":
+        return _from_rows(_sheet_rows(path, part), expected, None)
+    if suffix == ".parquet":
+        return _from_parquet(path)
+    if suffix in SUFFIXES:
+        return _from_json(read_text(path))
+    raise InputError(f"{path.name} is not a kind of file that can be read: {', '.join(SUFFIXES)}.")
+
+
+def _cell(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, default=str, ensure_ascii=False)
+    return str(value).strip()
+
+
+def _require_size(n_rows: int, n_bytes: int = 0) -> None:
+    if n_rows > MAX_ROWS or n_bytes > MAX_BYTES:
+        raise InputError(
+            f"The table is over the limit of {MAX_ROWS:,} rows or {MAX_BYTES // 10**6} MB."
+        )
+    if not n_rows:
+        raise InputError("The table has no rows of data.")
+
+
+def _from_columns(columns: dict[str, list[Any]]) -> Table:
+    cells = {name: list(map(_cell, values)) for name, values in columns.items()}
+    return Table(cells, range(1, len(next(iter(cells.values()))) + 1))
+
+
+def _from_parquet(path: Path) -> Table:
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            _require_size(file.metadata.num_rows, sum(group.total_byte_size for group in groups))
+            return _from_columns(file.read().to_pydict())
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{path.name} is not a readable Parquet file: {error}") from error
+
+
+def _from_dataset(name: str, part: str | None) -> Table:
+    import datasets  # Takes a second to import.
+
+    subset, colon, split = (part or "").rpartition(":")
+    if not colon and not re.match(r"(train|validation|test)\b", split):
+        subset, split = split, ""
+    try:
+        builder = datasets.load_dataset_builder(name, subset or None)
+        _require_size(1, builder.info.download_size or 0)
+        data = datasets.load_dataset(name, subset or None, split=split or "train")
+    except Exception as error:  # The hub, the network and each file format have their own.
+        cause = " ".join(str(error).split())[:400]
+        raise InputError(f"{name} is neither a file nor a dataset that loads: {cause}") from error
+    _require_size(len(data), data.data.nbytes if "[" not in split else 0)
+    columns = data.to_dict()
+    for column, feature in data.features.items():
+        if isinstance(feature, datasets.ClassLabel):  # -1 marks a row with no label.
+            names = dict(enumerate(feature.names))
+            columns[column] = [names.get(value) for value in columns[column]]
+    return _from_columns(columns)
+
+
+def _from_json(text: str) -> Table:
+    whole = text.lstrip().startswith("[")
+    parts = [(1, text)] if whole else list(enumerate(text.split("\n"), 1))
+    records: dict[int, Any] = {}
+    for line, part in parts:
+        try:
+            if part.strip():
+                value = json.loads(part)
+                records.update(enumerate(value, 1) if whole else {line: value})
+        except json.JSONDecodeError as error:
+            raise InputError(f"Line {line + error.lineno - 1} is not JSON: {error.msg}.") from error
+    _require_size(len(records))
+    names: dict[str, str] = {}
+    for line, record in records.items():
+        if not isinstance(record, dict):
+            raise InputError(f"Record {line} is not a JSON object with named fields.")
+        for name in record:
+            names.setdefault(fold(name), name.strip())
+        records[line] = {fold(name): value for name, value in record.items()}
+    columns = {
+        name: [_cell(record.get(key)) for record in records.values()] for key, name in names.items()
+    }
+    return Table(columns, list(records))
+
+
+def _sheet_rows(path: Path, wanted: str | None) -> list[Row]:
+    try:
+        with python_calamine.CalamineWorkbook.from_path(path) as book:
+            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+    except python_calamine.CalamineError as error:
+        raise InputError(f"{path.name} is not a readable workbook: {error}") from error
+    if wanted:
+        names = [name for name in sheets if fold(name) == fold(wanted)]
+    else:  # A cover sheet or a few lines of notes is no rival to the table.
+        tallest = max(sheet.height for sheet in sheets.values())
+        names = [name for name, sheet in sheets.items() if sheet.height >= min(tallest, 6)]
+    if len(names) != 1:
+        raise InputError(f"Name one sheet as the part: {listing(sheets)}.", "part")
+    grid = sheets[names[0]].to_python(skip_empty_area=False)
+    return [Row(line, list(map(_cell, cells))) for line, cells in enumerate(grid, 1)]
+
+
+def _from_rows(rows: list[Row], expected: Sequence[str], separator: str | None) -> Table:
+    rows = [Row(line, [cell.strip() for cell in cells]) for line, cells in rows]
+    rows = [row for row in rows if any(row.cells)]
+    _require_size(len(rows))
+    first, has_header = _find_start(rows, expected)
+    notes = []
+    if first:
+        notes.append(
+            f"Left out {first} line(s) above the table, from {listing(rows[0].cells[:1])}."
+        )
+    header, body = (rows[first].cells, rows[first + 1 :]) if has_header else ([], rows[first:])
+    if repeats := [row.line for row in body if row.cells == header]:
+        notes.append(f"Left out repeats of the header, on line(s) {listing(repeats)}.")
+        body = [row for row in body if row.cells != header]
+    _require_size(len(body))
+    width = len(header) or Counter(len(row.cells) for row in body).most_common(1)[0][0]
+    for line, cells in body:
+        if any(cells[width:]):
+            raise InputError(
+                f"Line {line} has {len(cells)} cells where the table has {width}. If its text "
+                "holds the separator, put the text in quotes."
+            )
+    columns: dict[str, list[str]] = {}
+    for index in range(width):
+        name = header[index] if header and header[index] else str(index + 1)
+        values = [row.cells[index] if index < len(row.cells) else "" for row in body]
+        columns[f"{name} ({index + 1})" if name in columns else name] = values
+    if not has_header:
+        notes.append("The table has no header, so its columns are numbered from 1.")
+    return Table(columns, [row.line for row in body], notes, separator)
+
+
+def _find_start(rows: list[Row], expected: Sequence[str]) -> tuple[int, bool]:
+    """The table's first row, and whether that row is a header.
+
+    A row of data repeats a value, such as its label, that other rows have in the same column.
+    Above the first such row, the header is the one with the most known column names. Failing
+    that it is the first full row: if that was data after all, its class had only that one row.
+    """
+    counts = Counter((i, fold(cell)) for row in rows for i, cell in enumerate(row.cells) if cell)
+    filled = Counter(sum(map(bool, row.cells)) for row in rows).most_common(1)[0][0]
+    known = {fold(name) for name in expected if not name.isdecimal()}.union(*ROLE_NAMES.values())
+    above = []
+    for index, row in enumerate(rows[:HEADER_WITHIN]):
+        copies = sum(other.cells == row.cells for other in rows)
+        values = [(i, fold(cell)) for i, cell in enumerate(row.cells) if cell]
+        full = len(values) >= min(filled, 2)
+        if full and any(counts[value] > copies for value in values):
+            break
+        if full:
+            above.append((sum(cell in known for _, cell in values), len(values) >= filled, -index))
+    if not above:
+        return index, False
+    n_known, _, first = max(above)
+    prose = max(map(len, rows[-first].cells)) > 60 and not n_known
+    return -first, not prose
