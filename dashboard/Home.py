@@ -1,0 +1,19 @@
+"""The dashboard's entry point: `streamlit run dashboard/Home.py`."""
+
+import streamlit as st
+
+from dashboard.messages import problem
+from dashboard.navigation import all_pages
+from dashboard.sidebar import sidebar
+from engine.errors import LayerscopeError
+
+st.set_page_config(
+    page_title="Layerscope", page_icon="🔬", layout="wide", initial_sidebar_state=360
+)
+page = st.navigation(all_pages(), position="top")
+with st.sidebar:
+    sidebar(page.url_path)
+try:
+    page.run()
+except LayerscopeError as error:
+    problem(str(error), "The results cannot be read")

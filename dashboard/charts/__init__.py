@@ -1,0 +1,1 @@
+"""Charts: a table in, an Altair chart out. No Streamlit here."""

@@ -1,0 +1,86 @@
+"""The charts of a probe run."""
+
+import altair as alt
+import pandas as pd
+
+from dashboard.charts.style import HEAT, MARKER, ink, series
+from engine.config import layer_name
+from engine.probes.report import curves
+
+ARMS = {
+    "probe": ("Sparse probe", "result"),
+    "dense": ("Dense ceiling", "ceiling"),
+    "random_coordinates": ("Random coordinates", "control"),
+    "shuffled_labels": ("Shuffled labels", "second control"),
+}
+METRICS = {"f1": "F1", "roc_auc": "ROC-AUC", "average_precision": "Average precision"}
+K_TITLE = "k (coordinates used)"
+
+
+def curve_chart(fits: pd.DataFrame, metric: str = "f1") -> alt.LayerChart:
+    """A metric against k for one label and layer, over the control bands."""
+    table = curves(fits, metric)
+    ks = sorted(table.query("arm == 'probe'")["k"].tolist())
+    ceiling = table.query("arm == 'dense'")
+    table = pd.concat([table.query("arm != 'dense'"), *(ceiling.assign(k=k) for k in ks)])
+    table["series"] = table["arm"].map(lambda arm: ARMS[arm][0])
+    colour, dashes = series("series", dict(ARMS[arm] for arm in ARMS if arm in set(table["arm"])))
+    scale = alt.Scale(type="log", base=2, nice=False, padding=12)
+    base = alt.Chart(table).encode(
+        x=alt.X("k:Q", title=f"{K_TITLE}, log scale", scale=scale, axis=alt.Axis(values=ks)),
+        color=colour,
+    )
+    title = f"{METRICS[metric]} on held-out rows"
+    y = alt.Y("value:Q", title=title, scale=alt.Scale(domain=[0, 1]))
+    controls = base.transform_filter(alt.datum.fits > 1)
+    spread = (
+        controls.mark_area(opacity=0.22)
+        if len(ks) > 1
+        else controls.mark_rule(strokeWidth=9, opacity=0.3)
+    )
+    bands = spread.encode(y=alt.Y("low:Q", title=title), y2="high:Q")
+    lines = base.mark_line(strokeWidth=2.2).encode(y=y, strokeDash=dashes)
+    points = base.mark_circle(opacity=1).encode(
+        y=y,
+        size=alt.condition(alt.datum.arm == "probe", alt.value(80), alt.value(24)),
+        tooltip=[
+            alt.Tooltip("series:N", title="Arm"),
+            alt.Tooltip("k:Q"),
+            alt.Tooltip("value:Q", title=METRICS[metric], format=".3f"),
+            alt.Tooltip("low:Q", title="5th percentile", format=".3f"),
+            alt.Tooltip("high:Q", title="95th percentile", format=".3f"),
+            alt.Tooltip("fits:Q", title="Fits"),
+        ],
+    )
+    return alt.layer(bands, lines, points).properties(height=400)
+
+
+def layer_heat_map(fits: pd.DataFrame, metric: str, layer: int, k: int) -> alt.LayerChart:
+    """One label's probes by layer and k. A click sets the selection `cell`."""
+    table = fits.query("arm == 'probe'")[["layer", "k", metric]].rename(columns={metric: "value"})
+    table["name"] = table["layer"].map(layer_name)
+    low, high = table["value"].min(), table["value"].max()
+    low = min(low, high - 0.05)  # Differences too small to matter should not fill the scale.
+    order = list(map(layer_name, sorted(set(table["layer"]), reverse=True)))
+    base = alt.Chart(table).encode(
+        x=alt.X("k:O", title=K_TITLE, axis=alt.Axis(labelAngle=0)),
+        y=alt.Y("name:O", title="Layer", sort=order),
+        tooltip=[
+            alt.Tooltip("name:O", title="Layer"),
+            alt.Tooltip("k:O"),
+            alt.Tooltip("value:Q", title=METRICS[metric], format=".3f"),
+        ],
+    )
+    scale = alt.Scale(scheme=HEAT, domain=[low, high])
+    cells = base.mark_rect(cursor="pointer").encode(
+        color=alt.Color("value:Q", title=METRICS[metric], scale=scale)
+    )
+    numbers = base.mark_text(fontSize=11, cursor="pointer").encode(
+        text=alt.Text("value:Q", format=".2f"), color=ink("value", (low + high) / 2)
+    )
+    outline = base.mark_rect(filled=False, stroke=MARKER, strokeWidth=3).transform_filter(
+        (alt.datum.layer == int(layer)) & (alt.datum.k == int(k))
+    )
+    cell = alt.selection_point("cell", fields=["layer", "k"], toggle=False)
+    height = max(400, 16 * len(order) + 60)
+    return alt.layer(cells.add_params(cell), numbers, outline).properties(height=height)

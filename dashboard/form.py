@@ -1,0 +1,107 @@
+"""A form for any config, built from its fields."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args, get_origin
+
+import streamlit as st
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from streamlit.delta_generator import DeltaGenerator
+
+from dashboard.messages import problem
+from dashboard.sources import source_widget
+from engine.config import RunConfig, Shown, field_errors
+
+FOLDED = Shown(main=False)
+
+
+@dataclass
+class Form:
+    """The widgets of one config, their values, and a place under each for its error."""
+
+    config: type[RunConfig]
+    values: dict[str, Any] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+    _slots: dict[str, DeltaGenerator] = field(default_factory=dict)
+
+    def key(self, name: str) -> str:
+        """A field that presets set has a widget per preset, so that a change of preset shows."""
+        varies = any(name in preset for preset in self.config.presets.values())
+        return f"{self.config.kind}-{name}" + (f"-{self.values['preset']}" if varies else "")
+
+    def draw(self, preview: Callable[["Form"], None]) -> None:
+        """`preview` shows the source as read, and draws the column fields with `add`."""
+        fields = {name: _shown(info) for name, info in self.config.model_fields.items()}
+        top, sources, below = st.container(), st.container(), st.container()
+        with below:
+            self.add("preset")
+            row = st.container(horizontal=True)
+            folded = st.expander("More settings")
+        places = {"model": top, "source": top, "plain": row}
+        for name, shown in fields.items():
+            if name != "preset" and shown.widget != "column":
+                with places[shown.widget] if shown.main else folded:
+                    self.add(name, errors_in=None if shown.widget != "plain" else below)
+        with sources:
+            preview(self)
+
+    def add(
+        self,
+        name: str,
+        options: list[str] | None = None,
+        errors_in: DeltaGenerator | None = None,
+    ) -> None:
+        info = self.config.model_fields[name]
+        default = self.config.defaults(self.values.get("preset", "quick")).get(name)
+        self.values[name] = _widget(name, info, default, self.key(name), options)
+        self._slots[name] = (errors_in or st).empty()
+
+    def validated(self) -> RunConfig | None:
+        try:
+            return self.config(**self.values)
+        except ValidationError as error:
+            self.errors = field_errors(error) | self.errors
+            return None
+
+    def show_errors(self) -> None:
+        for name, message in self.errors.items():
+            with self._slots.get(name) or st.container():
+                problem(message, f"Check {label_of(name).lower()}" if name else "Needs a change")
+
+
+def label_of(name: str) -> str:
+    special = {"ks": "Values of k", "bos": "BOS token", "l2_strength": "L2 strength"}
+    return special.get(name, name.removeprefix("n_").replace("_", " ").capitalize())
+
+
+def _shown(info: FieldInfo) -> Shown:
+    return next((item for item in info.metadata if isinstance(item, Shown)), FOLDED)
+
+
+def _widget(name: str, info: FieldInfo, default: Any, key: str, options: list[str] | None) -> Any:
+    label, shown = label_of(name), _shown(info)
+    common: dict[str, Any] = {"key": key, "help": inspect.cleandoc(info.description or "")}
+    if shown.widget == "source":
+        return source_widget(label, shown.suggestions, **common)
+    if shown.widget == "model":
+        return st.selectbox(label, shown.suggestions, accept_new_options=True, **common)
+    if options is not None:
+        return st.selectbox(label, options, index=None, placeholder="Inferred", **common)
+    if get_origin(info.annotation) is Literal:
+        choices = get_args(info.annotation)
+        if name == "preset":
+            return st.segmented_control(
+                label, choices, default=default, required=True, width="stretch", **common
+            )
+        return st.selectbox(label, choices, index=choices.index(default), **common)
+    if info.annotation is bool:
+        return st.checkbox(label, default, **common)
+    if info.annotation in (int, float):
+        decimal = info.annotation is float
+        value = float(default) if decimal else default
+        return st.number_input(label, value=value, format="%g" if decimal else None, **common)
+    text = " ".join(map(str, default)) if isinstance(default, tuple) else default or ""
+    typed = st.text_input(label, text, **common)
+    return typed or (None if default is None else typed)

@@ -1,0 +1,40 @@
+"""The pages, and which one shows each kind of run."""
+
+from dataclasses import dataclass
+
+import streamlit as st
+
+
+@dataclass(frozen=True)
+class View:
+    path: str  # Of its URL, and of its script in views/.
+    title: str
+    icon: str
+    question: str
+    answer: str
+
+
+VIEWS = {
+    "probe": View(
+        "probes",
+        "Probes",
+        ":material/scatter_plot:",
+        "Which neurons hold a concept?",
+        "Sparse probes on your labelled text: F1 against the number of neurons, over what random "
+        "neurons and shuffled labels reach.",
+    ),
+}
+
+
+def page_of(kind: str) -> st.Page:
+    view = VIEWS[kind]
+    return st.Page(f"views/{view.path}.py", title=view.title, icon=view.icon, url_path=view.path)
+
+
+def all_pages() -> list[st.Page]:
+    home = st.Page("views/home.py", title="Home", icon=":material/home:", default=True)
+    return [home, *map(page_of, VIEWS)]
+
+
+def open_run(kind: str, run_id: str) -> None:
+    st.switch_page(page_of(kind), query_params={"run": run_id})

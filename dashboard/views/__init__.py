@@ -1,0 +1,1 @@
+"""One page per analysis, and the home page."""
