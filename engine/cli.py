@@ -19,6 +19,7 @@ from engine.analyses import ANALYSES
 from engine.config import RunConfig, field_errors
 from engine.errors import LayerscopeError
 from engine.jobs import records
+from engine.process import tune_process
 from engine.store import database, folders, queries
 
 
@@ -109,8 +110,12 @@ def parse_config(config: type[RunConfig], arguments: list[str]) -> RunConfig:
     peek.add_argument("--preset", nargs="?", default="quick")
     values: dict[str, Any] = dict.fromkeys(config.model_fields, tyro.MISSING)
     values |= config.defaults(peek.parse_known_args(arguments)[0].preset)
-    default = config.model_construct(**values)
-    return tyro.cli(config, default=default, args=arguments, prog=f"layerscope {config.kind}")
+    # tyro only collects the flags; validating them here gives errors that name a flag.
+    collect = {"__init__": lambda _, **given: values.update(given), "__doc__": config.__doc__}
+    flags: Any = type(config.__name__, (config,), collect | {"__module__": config.__module__})
+    default = flags.model_construct(**values)
+    tyro.cli(flags, default=default, args=arguments, prog=f"layerscope {config.kind}")
+    return config(**values)
 
 
 def _dispatch(arguments: list[str]) -> None:
@@ -131,7 +136,9 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    tune_process()
     logging.basicConfig(format="%(message)s")
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.

@@ -3,7 +3,7 @@
 import altair as alt
 import pandas as pd
 
-from dashboard.charts.style import HEAT, MARKER, ink, series
+from dashboard.charts.style import HEAT, MARKER, Layered, ink, series
 from engine.config import layer_name
 from engine.probes.report import curves
 
@@ -17,7 +17,7 @@ METRICS = {"f1": "F1", "roc_auc": "ROC-AUC", "average_precision": "Average preci
 K_TITLE = "k (coordinates used)"
 
 
-def curve_chart(fits: pd.DataFrame, metric: str = "f1") -> alt.LayerChart:
+def curve_chart(fits: pd.DataFrame, metric: str = "f1") -> Layered:
     """A metric against k for one label and layer, over the control bands."""
     table = curves(fits, metric)
     ks = sorted(table.query("arm == 'probe'")["k"].tolist())
@@ -55,7 +55,7 @@ def curve_chart(fits: pd.DataFrame, metric: str = "f1") -> alt.LayerChart:
     return alt.layer(bands, lines, points).properties(height=400)
 
 
-def layer_heat_map(fits: pd.DataFrame, metric: str, layer: int, k: int) -> alt.LayerChart:
+def layer_heat_map(fits: pd.DataFrame, metric: str, layer: int, k: int) -> Layered:
     """One label's probes by layer and k. A click sets the selection `cell`."""
     table = fits.query("arm == 'probe'")[["layer", "k", metric]].rename(columns={metric: "value"})
     table["name"] = table["layer"].map(layer_name)

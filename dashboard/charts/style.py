@@ -5,6 +5,7 @@ both a light and a dark background. Lines differ in dashes too.
 """
 
 from collections.abc import Mapping
+from typing import Any, Final
 
 import altair as alt
 
@@ -15,7 +16,8 @@ ROLES = {
     "ceiling": ("#009e73", [9, 4]),
 }
 MARKER = "#d55e00"  # What the reader has selected.
-HEAT = "cividis"
+Layered = alt.LayerChart | alt.FacetChart  # What `alt.layer` returns.
+HEAT: Final = "cividis"
 
 
 def series(field: str, roles: Mapping[str, str]) -> tuple[alt.Color, alt.StrokeDash]:
@@ -37,6 +39,6 @@ def series(field: str, roles: Mapping[str, str]) -> tuple[alt.Color, alt.StrokeD
     )
 
 
-def ink(field: str, midpoint: float) -> dict:
+def ink(field: str, midpoint: float) -> Any:
     """Text that can be read on a heat-map cell."""
     return alt.condition(alt.datum[field] > midpoint, alt.value("#111111"), alt.value("#ffffff"))

@@ -12,6 +12,7 @@ from engine.errors import LayerscopeError
 from engine.jobs.queue import worker_command, worker_lock
 from engine.jobs.records import Job, list_jobs
 from engine.jobs.runner import execute
+from engine.process import tune_process
 
 IDLE_SECONDS = 600
 POLL_SECONDS = 0.1
@@ -19,6 +20,7 @@ CANCEL_GRACE_SECONDS = 3
 
 
 def main() -> None:
+    tune_process()
     with suppress(Timeout):
         while True:
             with worker_lock().acquire(timeout=1):

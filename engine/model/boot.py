@@ -16,7 +16,7 @@ from engine.kernels import linear
 def boot(name: str, revision: str | None, device: torch.device, dtype: torch.dtype) -> Any:
     try:
         with torch.random.fork_rng(devices=[]):  # Building modules draws random initial weights.
-            bridge = TransformerBridge.boot_transformers(
+            bridge: Any = TransformerBridge.boot_transformers(
                 resolve_model_alias(name) or name,
                 revision=revision,
                 device=device,
@@ -40,10 +40,11 @@ def boot(name: str, revision: str | None, device: torch.device, dtype: torch.dty
 
 
 def _use_fast_kernel(module: Any) -> None:
-    if type(module) is torch.nn.Linear:
+    kind = type(module)
+    if kind is torch.nn.Linear:
         module.forward = lambda x: linear(x, module.weight, module.bias)
-    elif type(module) is Conv1D:
+    elif kind is Conv1D:
         module.weight.data = module.weight.data.T.contiguous().T  # The layout that oneDNN reads.
         module.forward = lambda x: linear(x, module.weight.T, module.bias)
-    elif type(module) is NewGELUActivation:  # The same formula, in one pass instead of eight.
-        module.forward = partial(torch.nn.functional.gelu, approximate="tanh")  # type: ignore[method-assign]
+    elif kind is NewGELUActivation:  # The same formula, in one pass instead of eight.
+        module.forward = partial(torch.nn.functional.gelu, approximate="tanh")

@@ -105,7 +105,7 @@ class Model:
         with torch.no_grad(), _hooked(hooks):
             first, second = self.bridge(tokens, stop_at_layer=n_layers, use_cache=False)[:, :2]
         if (first - second).norm() > 1e-3 * first.norm():
-            raise InputError(f"{self.name} is not causal: its states see later tokens.", "model")
+            raise InputError(f"{self.name} is not a causal model: it sees later tokens.", "model")
         return widths | {"context": torch.tensor(self.bridge.cfg.n_ctx)}
 
     @cached_property

@@ -47,7 +47,7 @@ def fingerprint(name: str, revision: str | None) -> str:
 @lru_cache(maxsize=256)
 def _hash(file: Path, _size: int, _changed: int) -> bytes:
     with file.open("rb") as stream:
-        return hashlib.file_digest(stream, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, xxhash.xxh3_128).digest()
 
 
 def choose_device(wanted: str) -> torch.device:

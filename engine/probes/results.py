@@ -37,7 +37,10 @@ class Classes:
 
 @dataclass(frozen=True)
 class Probe:
-    """logit = ((x[selected_features] - preprocess_mean) / preprocess_scale) @ coefficients + intercept"""
+    """One fitted probe.
+
+    logit = (x[selected_features] - preprocess_mean) / preprocess_scale @ coefficients + intercept
+    """
 
     feature_scores: Float[Tensor, " feature"]
     selected_features: Int[Tensor, " k"]

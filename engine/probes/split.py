@@ -62,11 +62,11 @@ def _hold_out_groups(
             "group_column",
         )
     total = sizes.sum(0)
-    shares = sizes / total  # In shares of each class, so that a rare class weighs as much.
+    shares = sizes / total**0.5  # A chi-square distance: a row of a rare class weighs more.
     half_square = (shares**2).sum(1) / 2
     for _ in range(GROUP_DRAWS):
         held_out = np.zeros(len(sizes), dtype=bool)
-        left, missing = total.copy(), wanted.numpy() / total
+        left, missing = total.copy(), wanted.numpy() / total**0.5
         order = torch.randperm(len(sizes), generator=generator).tolist()
         for group in order:
             if shares[group] @ missing > half_square[group] and (left > sizes[group]).all():

@@ -8,7 +8,7 @@ labels:
     shuffled_labels     training labels permuted before both selection and fitting
     dense               every coordinate
 
-A control repeat is one draw for all k: its support at k is the start of its support at any larger k.
+A control repeat is one draw for all k: its support at a larger k extends its support at k.
 """
 
 from collections.abc import Iterator, Sequence
@@ -131,8 +131,9 @@ def _probes(
     solution = task.solve(problem)
     worst, tolerance = float(solution.gradient_size.max()), task.settings.gradient_tolerance
     if not worst <= tolerance:
+        k = ks[solution.gradient_size.argmax()]
         raise ConvergenceError(
-            f"The probe at k = {ks[solution.gradient_size.argmax()]} did not converge: its gradient "
+            f"The probe at k = {k} did not converge: its gradient "
             f"is {worst:.3g}, above {tolerance:.3g}. Standardize the columns or raise l2_strength."
         )
     objectives = problem.objective(solution.point, problem.margins(solution.point))

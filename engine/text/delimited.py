@@ -73,9 +73,9 @@ def _ragged(rows: list[Row]) -> int:
 def _regularity(text: str, separator: str) -> float:
     """The share of the first rows that split into the commonest number of cells above one."""
     shares = [0.0]
-    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)[: 1 + (separator == "\t")]:
+    for quote in ['"', None] if separator == "\t" else ['"']:
         lines = io.StringIO(text[: 2**20])
-        reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
+        reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True)
         widths = _widths(list(islice(reader, SAMPLE_ROWS)))
         shares += [count / widths.total() for width, count in widths.items() if width > 1]
     return max(shares)

@@ -91,7 +91,7 @@ def choose_text_column(table: Table, given: str | None, taken: tuple[str | None,
     lettered = [name for name in varied if _share(table.columns[name], r"[^\W\d]") > 0.5]
     named = [name for name in table.named("text") if name in (wordy or free)]
     exact = [name for name in free if fold(name) == "text"]
-    return _only(exact or named or wordy or lettered or varied, "text", table)
+    return _only(exact or named or wordy or lettered, "text", table)
 
 
 def _choose_label_column(table: Table, taken: tuple[str | None, ...]) -> str:
@@ -99,14 +99,17 @@ def _choose_label_column(table: Table, taken: tuple[str | None, ...]) -> str:
     named = [name for name in table.named("label") if name in free]
     few = [name for name in free if _has_few_values(table.columns[name])]
     several = [name for name in few if len(set(table.columns[name]) - {""}) > 1]
-    return _only(named or several or free, "label", table)
+    not_ids = [name for name in several if not re.search(r"(^|[\W_])id$", fold(name))]
+    return _only(named or not_ids or several or free, "label", table)
 
 
 def _only(candidates: list[str], role: str, table: Table) -> str:
     if len(candidates) == 1:
         return candidates[0]
     if not candidates:
-        raise InputError(f"No column is left for the {role} among {listing(table.columns)}.")
+        raise InputError(
+            f"None of the columns {listing(table.columns)} looks like the {role}.", f"{role}_column"
+        )
     raise InputError(
         f"Name the {role} column: it could be any of {listing(candidates)}.", f"{role}_column"
     )

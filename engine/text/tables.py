@@ -155,9 +155,12 @@ def _from_json(text: str) -> Table:
         try:
             if part.strip():
                 value = json.loads(part)
+                json.dumps(value, ensure_ascii=False).encode()
                 records.update(enumerate(value, 1) if whole else {line: value})
         except json.JSONDecodeError as error:
             raise InputError(f"Line {line + error.lineno - 1} is not JSON: {error.msg}.") from error
+        except UnicodeEncodeError as error:
+            raise InputError(f"Line {line} has half of a \\u surrogate pair.") from error
     _require_size(len(records))
     names: dict[str, str] = {}
     for line, record in records.items():
@@ -175,7 +178,10 @@ def _from_json(text: str) -> Table:
 def _sheet_rows(path: Path, wanted: str | None) -> list[Row]:
     try:
         with python_calamine.CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False)
+                for name in book.sheet_names
+            }
     except python_calamine.CalamineError as error:
         raise InputError(f"{path.name} is not a readable workbook: {error}") from error
     if wanted:
