@@ -5,13 +5,15 @@ from tempfile import TemporaryDirectory
 
 import tyro
 
-from benchmarks import interface, probes
+from benchmarks import interface, lens, probes
 from benchmarks.measure import Inputs
 
 BENCHMARKS = {
     "probe-sweep": probes.sweep,
     "probe-run": probes.whole_run,
     "probe-memory": probes.memory,
+    "lens": lens.against_peer,
+    "lens-memory": lens.memory,
     "interface": interface.response_times,
 }
 

@@ -9,7 +9,15 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
+
+from engine import paths
+from engine.outcome import Context
+from engine.process import tune_process
+from engine.progress import Progress
+from engine.store.queries import stored_run
 
 
 @dataclass(frozen=True)
@@ -17,6 +25,8 @@ class Inputs:
     model: str = "gpt2"
     data: str = "language"
     """Labelled text, as for `layerscope probe --data`."""
+    corpus: str = "english"
+    """Unlabelled text, as for `layerscope lens --corpus`."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,20 @@ def alone(function: Callable[..., Any], *arguments: Any) -> Timed:
 def _in_store(home: str, function: Callable[..., Any], *arguments: Any) -> Timed:
     os.environ["LAYERSCOPE_HOME"] = home
     return timed(function, *arguments)
+
+
+def timed_context() -> tuple[Context, dict[str, float]]:
+    """A context with an empty cache, in a process set up as the worker is, and when stages began."""
+    from engine.cache import Cache
+
+    tune_process()
+    stages: dict[str, float] = {}
+
+    def note(progress: Progress) -> None:
+        stages.setdefault(progress.name, time.perf_counter())
+
+    cache = Cache(Path(mkdtemp(dir=paths.home())))
+    return Context(Progress(note), cache, stored_run), stages
 
 
 def row(case: str, ours: float, baseline: float | None = None, remark: str = "") -> None:

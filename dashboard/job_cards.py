@@ -11,6 +11,7 @@ from dashboard.navigation import VIEWS, open_run
 from engine.errors import InputError
 from engine.jobs import queue, records
 from engine.jobs.records import Job
+from engine.lens.config import TOY
 
 ENDED_SHOWN_SECONDS = 24 * 3600
 
@@ -33,10 +34,11 @@ def job_cards(place: str, ended: int) -> None:
 
 def _card(job: Job, key: str) -> None:
     source = job.config.get("data") or job.config.get("corpus") or ""
+    source = "" if job.config.get("model") == TOY else source
     names = (VIEWS[job.kind].title, Path(job.config.get("model", "")).name, Path(source).name)
     st.text(" · ".join(filter(None, names)))
     if job.live:
-        st.progress(job.fraction, _status(job))
+        st.progress(job.fraction, status_of(job))
         if st.button("Cancel", key=f"cancel-{key}", disabled=job.cancel_requested):
             with suppress(InputError):  # It ended a moment ago.
                 records.cancel(job.id)
@@ -51,7 +53,7 @@ def _card(job: Job, key: str) -> None:
         st.badge("Cancelled", color="gray")
 
 
-def _status(job: Job) -> str:
+def status_of(job: Job) -> str:
     if job.cancel_requested:
         return "Cancelling"
     if job.state == "queued":

@@ -23,6 +23,14 @@ VIEWS = {
         "Sparse probes on your labelled text: F1 against the number of neurons, over what random "
         "neurons and shuffled labels reach.",
     ),
+    "lens": View(
+        "lens",
+        "Lens",
+        ":material/lens_blur:",
+        "When does the prediction form?",
+        "The logit lens and a tuned lens decode every layer: how far each is from the final "
+        "output, and what it predicts for your prompt.",
+    ),
 }
 
 

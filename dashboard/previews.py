@@ -9,6 +9,7 @@ import streamlit as st
 from dashboard.form import Form
 from dashboard.sources import version_of
 from engine.errors import InputError
+from engine.text.corpus import BUNDLED_CORPUS, read_corpus
 from engine.text.labelled import BUNDLED_SETS, labelled_rows, open_table
 from engine.text.tables import SUFFIXES, Table
 
@@ -58,4 +59,26 @@ def labelled_preview(form: Form) -> None:
         st.text("\n".join(["Model-written and model-labelled."] if bundled else notes))
 
 
-PREVIEWS = {"probe": labelled_preview}
+@st.cache_data(show_spinner=False, max_entries=20)
+def _corpus(source: str, part: str | None, column: str | None, version: int) -> tuple[str, str]:
+    corpus = read_corpus(source, part, column)
+    words = sum(document.count(" ") + 1 for document in corpus.documents)
+    size = f"{words:,} words" + ", model-generated" * (source == BUNDLED_CORPUS)
+    return size, "\n".join([*corpus.notes, corpus.documents[0][:300] + "…"])
+
+
+def corpus_preview(form: Form) -> None:
+    source = str(Path(form.values["corpus"]).expanduser())
+    if source != BUNDLED_CORPUS and not Path(source).is_file():
+        return  # A folder or a dataset is read when the run starts.
+    try:
+        size, start = _corpus(
+            source, form.values["part"], form.values["text_column"], version_of(source)
+        )
+    except (InputError, OSError) as error:
+        form.errors[getattr(error, "field", None) or "corpus"] = str(error)
+        return
+    st.expander(size).text(start)
+
+
+PREVIEWS = {"probe": labelled_preview, "lens": corpus_preview}

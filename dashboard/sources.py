@@ -15,7 +15,7 @@ def source_widget(label: str, bundled: tuple[str, ...], key: str, help: str) -> 
     """A bundled name, a typed path or dataset name, or the path of an upload."""
     choice = st.empty()
     upload = st.file_uploader(
-        "Upload a file", type=list(SUFFIXES), key=f"{key}-upload", label_visibility="collapsed"
+        "Upload a file", type=[*SUFFIXES, ".md"], key=f"{key}-upload", label_visibility="collapsed"
     )
     if upload is None:
         return choice.selectbox(label, bundled, accept_new_options=True, key=key, help=help)

@@ -3,29 +3,45 @@
 import json
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import engine
+from engine.config import RunConfig
+from engine.jobs.records import Job
+from engine.jobs.runner import execute
+from engine.lens.config import LensConfig, TrajectoryConfig
 from engine.probes.config import ProbeConfig
+from engine.process import tune_process
 from engine.store import folders
 
 TARGET = Path(__file__).parent / "examples"
-EXAMPLES = {  # The last is the first that the dashboard shows.
-    "example-probe-sentiment": ProbeConfig(data="sentiment"),
-    "example-probe-language": ProbeConfig(data="language"),
-}
+PROMPT = "The Eiffel Tower is in the city of Paris, the capital of"
+
+
+def examples() -> Iterator[tuple[str, RunConfig]]:
+    """The last of each kind is the first that the dashboard shows."""
+    yield "example-probe-sentiment", ProbeConfig(data="sentiment")
+    yield "example-probe-language", ProbeConfig(data="language")
+    yield "example-lens-toy", LensConfig(model="toy")
+    yield "example-lens", LensConfig()
+    yield "example-trajectory", TrajectoryConfig(lens="example-lens", prompt=PROMPT)
 
 
 def main() -> None:
+    tune_process()
     shutil.rmtree(TARGET, ignore_errors=True)
     with TemporaryDirectory() as home:
         os.environ["LAYERSCOPE_HOME"] = home
-        for name, config in EXAMPLES.items():
-            folder = Path(home, "runs", engine.run(config))
-            manifest = folders.read_manifest(folder) | {"run_id": name, "example": True}
+        for name, config in examples():
+            job = Job.new(config).model_copy(update={"id": name})
+            execute(job)
+            folder = Path(home, "runs", name)
+            # Weights are too large to ship.
             shutil.copytree(folder, TARGET / name, ignore=shutil.ignore_patterns("*.safetensors"))
+            manifest = folders.read_manifest(folder) | {"example": True}
             (TARGET / name / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+            print(f"{name}: {manifest['seconds']:.0f} s")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ from importlib import import_module
 from typing import Any
 
 from engine.config import RunConfig
+from engine.lens.config import LensConfig, TrajectoryConfig
+from engine.lens.tables import LENS_TABLES, TRAJECTORY_TABLES
 from engine.probes.config import ProbeConfig
 from engine.probes.tables import PROBE_TABLES
 
@@ -27,5 +29,12 @@ ANALYSES = {
     analysis.config.kind: analysis
     for analysis in (
         Analysis(ProbeConfig, "engine.probes.run:run", "engine.probes.report:report", PROBE_TABLES),
+        Analysis(LensConfig, "engine.lens.run:run", "engine.lens.report:report", LENS_TABLES),
+        Analysis(
+            TrajectoryConfig,
+            "engine.lens.trajectory:run",
+            "engine.lens.report:trajectory_report",
+            TRAJECTORY_TABLES,
+        ),
     )
 }

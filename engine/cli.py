@@ -42,9 +42,7 @@ def show(run: str, /) -> None:
     if jobs and jobs[0].state != "done":
         print(job_text(jobs[0]))
         return
-    folder = folders.locate(run if jobs else queries.find_run(run))
-    if folder is None:
-        raise LayerscopeError(f"The folder of run {run} has been removed.")
+    folder = queries.find_folder(run)
     print(run_text(folders.read_manifest(folder), folders.read_tables(folder)))
 
 
@@ -58,17 +56,16 @@ def cancel(job: str, /) -> None:
 
 
 def delete(run: str, /) -> None:
-    """Remove a run from the store, for good.
+    """Remove a run for good, with the prompts that were run on it.
 
     Args:
         run: A run id, or the start of one.
     """
-    run_id = queries.find_run(run)
-    database.delete_run(run_id)
+    deleted = database.delete_run(queries.find_run(run))
     for job in records.list_jobs():
-        if job.id == run_id:
+        if job.id in deleted:
             job.forget()
-    print(f"Deleted {run_id}.")
+    print(f"Deleted {', '.join(deleted)}.")
 
 
 def sql(query: str, /, spreadsheet: bool = False) -> None:
@@ -86,6 +83,19 @@ def sql(query: str, /, spreadsheet: bool = False) -> None:
         logging.warning("%d run(s) are left out while another program reads.", len(waiting))
 
 
+def export_lens(run: str, folder: Path, /) -> None:
+    """Write a stored lens as a checkpoint for the tuned-lens package.
+
+    Args:
+        run: The id of a lens run, or the start of one.
+        folder: A new or empty folder.
+    """
+    from engine.lens.checkpoint import write_checkpoint
+
+    write_checkpoint(queries.stored_run(run, "lens"), folder)
+    print(f"Wrote {folder}.")
+
+
 def dashboard(port: int | None = None) -> None:
     """Serve the dashboard, on this computer only.
 
@@ -100,7 +110,7 @@ def dashboard(port: int | None = None) -> None:
 
 COMMANDS: dict[str, Callable[..., None]] = {
     function.__name__.replace("_", "-"): function
-    for function in (runs, show, cancel, delete, sql, dashboard)
+    for function in (runs, show, cancel, delete, sql, export_lens, dashboard)
 }
 
 

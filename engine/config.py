@@ -144,6 +144,18 @@ class ModelConfig(RunConfig):
     """A branch, tag or commit of a hub model."""
 
 
+class CorpusConfig(ModelConfig):
+    """The settings of a run on unlabelled text."""
+
+    corpus: Annotated[Location, Shown("source", suggestions=("english",))] = "english"
+    """A text file, a folder of them, a table, a Hugging Face dataset, or english: about 400,000
+    bundled, model-generated tokens."""
+    text_column: str | None = None
+    """A table's text column, by name or by its number from 1. Inferred when only one fits."""
+    part: str | None = None
+    """A workbook's sheet, or a dataset's config, split or config:split."""
+
+
 def field_errors(error: ValidationError) -> dict[str, str]:
     """The first complaint about each field, as a sentence."""
     found: dict[str, str] = {}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -14,9 +15,19 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class StoredRun:
+    """An earlier run that a new one builds on."""
+
+    id: str
+    manifest: dict[str, Any]
+    artifact: Callable[[str], dict[str, Tensor] | None]
+
+
+@dataclass(frozen=True)
 class Context:
     progress: Progress
     cache: Cache
+    stored: Callable[[str, str], StoredRun]  # From a run's id and the kind that it must be.
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,7 @@ class Origin:
     dtype: str
     data: str
     data_hash: str
+    parent_id: str | None = None  # The run that it builds on.
 
 
 @dataclass(frozen=True)

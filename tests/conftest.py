@@ -10,6 +10,7 @@ from hypothesis import settings
 from engine.cache import Cache
 from engine.outcome import Context
 from engine.progress import Progress
+from engine.store.queries import stored_run
 from tests.tiny import save_tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -56,7 +57,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture
 def context(tmp_path):
-    return Context(Progress(), Cache(tmp_path / "cache"))
+    return Context(Progress(), Cache(tmp_path / "cache"), stored_run)
 
 
 def write_pairs(path, n=80, labels=("letters", "digits")):

@@ -14,7 +14,7 @@ from engine.errors import CancelledError, LayerscopeError, StoreBusyError
 from engine.jobs.records import Job
 from engine.outcome import Context
 from engine.progress import Progress
-from engine.store import database, folders
+from engine.store import database, folders, queries
 
 REPORT_SECONDS = 0.2
 
@@ -73,7 +73,7 @@ def _compute(job: Job, progress: Progress) -> None:
 
     cache = Cache(paths.folder("cache"))
     try:
-        outcome = analysis.function("run")(config, Context(progress, cache))
+        outcome = analysis.function("run")(config, Context(progress, cache, queries.stored_run))
         progress.stage("Saving")
         folders.publish(job.id, config, outcome, time.monotonic() - started)
     finally:

@@ -14,6 +14,7 @@ from torch import Tensor
 from engine.cache import Cache, content_key
 from engine.config import RunConfig
 from engine.errors import InputError, LayerscopeError
+from engine.head import Head
 from engine.model.source import choose_device, fingerprint
 from engine.outcome import Origin
 
@@ -32,6 +33,10 @@ class Shape:
     n_layers: int
     context: int
     widths: dict[str, list[int]]  # Per site and layer. Zero where the model has no such site.
+
+    @property
+    def d_model(self) -> int:
+        return self.widths["resid_post"][0]
 
 
 class _StopError(Exception):
@@ -146,6 +151,60 @@ class Model:
         with torch.no_grad(), _hooked(hooks), contextlib.suppress(_StopError):
             self.bridge(tokens.to(self.device), use_cache=False)
         return [found[layer] for layer in layers]
+
+    def with_bos(self, tokens: Int[Tensor, "batch position"]) -> Int[Tensor, "batch position+1"]:
+        return torch.nn.functional.pad(tokens, (1, 0), value=self.bos)
+
+    def logits(self, tokens: Int[Tensor, "batch position"]) -> Tensor:
+        """The model's own output."""
+        with torch.no_grad():
+            return self.bridge(tokens.to(self.device), use_cache=False).float()
+
+    @cached_property
+    def head(self) -> Head:
+        """The whole head, shown to turn the last block's output into the model's own output."""
+        bridge, dtype = self.bridge, getattr(torch, self.dtype)
+        norm = getattr(bridge, "ln_final", lambda states: states)
+        weight = bridge.W_U.T.detach().float()
+        head = Head(
+            lambda states: norm(states.to(dtype)).float(),
+            weight,
+            bridge.b_U.detach().float().expand(len(weight)),
+            bridge.adapter.apply_output_logits_transform,
+        )
+        [last] = self.read(self._sample, "resid_post", [bridge.cfg.n_layers - 1])
+        gap = torch.inf
+        if last.shape[-1] == weight.shape[1]:
+            ours, own = (
+                x.cpu().double().log_softmax(-1) for x in (head(last), self._sample_logits)
+            )
+            gap = float((own.exp() * (own - ours)).sum(-1).max())
+        if not gap <= (1e-6 if self.dtype == "float32" else 1e-2):
+            raise InputError(
+                f"The output of {self.name} in {self.dtype} is not its final norm and unembedding "
+                f"applied to its last block's output (KL {gap:.2g}), so it cannot be decoded.",
+                "model",
+            )
+        return head
+
+    @property
+    def signature(self) -> Tensor:
+        """Some logits on a fixed input: the same for the same weights, wherever they are kept."""
+        logits = self._sample_logits[0, 1:, :64].cpu()
+        return logits - logits.mean(1, keepdim=True)
+
+    @property
+    def _sample(self) -> Tensor:
+        return self.with_bos(torch.arange(1, 8)[None] * 37 % len(self.bridge.tokenizer))
+
+    @cached_property
+    def _sample_logits(self) -> Tensor:
+        return self.logits(self._sample)
+
+    def token_label(self, token: int) -> str:
+        from engine.model.tokens import token_label
+
+        return token_label(self.bridge.tokenizer, token)
 
 
 @contextlib.contextmanager

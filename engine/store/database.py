@@ -53,14 +53,18 @@ def commit_waiting() -> None:
         _catch_up()
 
 
-def delete_run(run_id: str) -> None:
+def delete_run(run_id: str) -> list[str]:
+    """Remove a run, and the prompts that were followed through it. Returns their ids."""
     with connect(write=True) as connection:
+        sql = "SELECT run_id FROM runs WHERE ? IN (run_id, parent_id)"
+        doomed = [found for (found,) in connection.execute(sql, [run_id]).fetchall()]
         connection.begin()
         for table in schema.TABLES:
-            connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+            connection.execute(f"DELETE FROM {table} WHERE list_contains(?, run_id)", [doomed])
         connection.commit()
-        if folder := folders.locate(run_id):
+        for folder in filter(None, map(folders.locate, doomed)):
             shutil.rmtree(folder)
+    return doomed
 
 
 @contextmanager

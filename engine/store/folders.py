@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,6 +30,7 @@ from engine.store.schema import VERSION
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow
+    from torch import Tensor
 
 PACKAGES = ("layerscope", "torch", "transformer-lens", "transformers", "numpy", "duckdb")
 
@@ -59,6 +61,9 @@ def publish(run_id: str, config: RunConfig, outcome: Outcome, seconds: float) ->
             if len(table):
                 with (draft / "tables" / f"{name}.parquet").open("wb") as file:
                     table.to_parquet(file, index=False, compression="zstd")
+        for name, tensors in outcome.artifacts.items():
+            tensors = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
+            import_module("safetensors.torch").save_file(tensors, draft / f"{name}.safetensors")
         (draft / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
 
 
@@ -109,3 +114,8 @@ def read_arrow(folder: Path) -> "dict[str, pyarrow.Table]":
 
 def read_tables(folder: Path) -> "dict[str, pd.DataFrame]":
     return {name: table.to_pandas() for name, table in read_arrow(folder).items()}
+
+
+def read_artifact(folder: Path, name: str) -> "dict[str, Tensor] | None":
+    path = folder / f"{name}.safetensors"
+    return import_module("safetensors.torch").load_file(path) if path.exists() else None

@@ -1,13 +1,18 @@
 """Reading the store. Each call opens the database read-only and closes it before it returns."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import duckdb
 
 from engine.analyses import ANALYSES
 from engine.errors import InputError
+from engine.outcome import StoredRun
+from engine.store import folders
 from engine.store.database import connect
 from engine.store.schema import COMMON_TABLES
 
@@ -51,6 +56,23 @@ def find_run(text: str) -> str:
         problem = f"{len(found)} runs start with" if found else "There is no run"
         raise InputError(f"{problem} {text!r}. `layerscope runs` lists them.")
     return found[0]
+
+
+def find_folder(text: str) -> Path:
+    """A run's folder. With a whole id, it is found even while the database is held."""
+    folder = folders.locate(text) if re.fullmatch(r"[\w-]+", text) else None
+    folder = folder or folders.locate(find_run(text))
+    if folder is None:
+        raise InputError(f"The folder of run {text} has been removed.")
+    return folder
+
+
+def stored_run(text: str, kind: str) -> StoredRun:
+    folder = find_folder(text)
+    manifest = folders.read_manifest(folder)
+    if manifest["kind"] != kind:
+        raise InputError(f"{folder.name} is a {manifest['kind']} run, not a {kind} run.")
+    return StoredRun(folder.name, manifest, partial(folders.read_artifact, folder))
 
 
 def list_runs() -> "pd.DataFrame":

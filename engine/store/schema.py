@@ -13,7 +13,7 @@ COMMON_TABLES = {
     "runs": """
         kind VARCHAR, model VARCHAR, data VARCHAR, config JSON, seed INTEGER, created TIMESTAMP,
         seconds DOUBLE, weights VARCHAR, data_hash VARCHAR, device VARCHAR, dtype VARCHAR,
-        versions JSON, command VARCHAR, example BOOLEAN
+        versions JSON, command VARCHAR, example BOOLEAN, parent_id VARCHAR
     """,
     "checks": "name VARCHAR, passed BOOLEAN, value DOUBLE, meaning VARCHAR",
     "notes": "note VARCHAR",

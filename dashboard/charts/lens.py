@@ -1,0 +1,124 @@
+"""The charts of a lens run and of a prompt's trajectory."""
+
+import altair as alt
+import pandas as pd
+
+from dashboard.charts.style import HEAT, MARKER, Layered, ink, series
+from engine.config import layer_name
+
+LENSES = {
+    "tuned": ("Tuned lens", "result"),
+    "logit": ("Logit lens", "control"),
+    "untrained": ("Untrained lens", "second control"),
+}
+METRICS = {
+    "kl": "KL to the final output (nats)",
+    "entropy": "Entropy (nats)",
+    "agreement": "Agreement with the final top token",
+    "loss": "Next-token loss (nats)",
+}
+CELL_METRICS = {
+    "probability": "Probability of the top token",
+    "entropy": METRICS["entropy"],
+    "kl": METRICS["kl"],
+    "rank": "Rank of the true next token",
+}
+LAYER_LABEL = "datum.value < 0 ? 'embed' : datum.value"
+
+
+def layer_chart(layers: pd.DataFrame, metric: str = "kl") -> Layered:
+    """A metric per layer for each lens, with its interval."""
+    names = {metric: "value", f"{metric}_low": "low", f"{metric}_high": "high"}
+    table = layers[["lens", "layer", *names]].rename(columns=names)
+    table["series"] = table["lens"].map(lambda lens: LENSES[lens][0])
+    table["name"] = table["layer"].map(layer_name)
+    colour, dashes = series("series", dict(LENSES.values()))
+    axis = alt.Axis(labelExpr=LAYER_LABEL, labelAngle=0, labelOverlap=True)
+    base = alt.Chart(table).encode(x=alt.X("layer:O", title="Layer", axis=axis), color=colour)
+    y = alt.Y("value:Q", title=METRICS[metric])
+    main = base.transform_filter(alt.datum.lens != "untrained")
+    bands = main.mark_area(opacity=0.25).encode(
+        y=alt.Y("low:Q", title=METRICS[metric]), y2="high:Q"
+    )
+    points = main.mark_circle(size=55, opacity=1).encode(
+        y=y,
+        tooltip=[
+            alt.Tooltip("series:N", title="Lens"),
+            alt.Tooltip("name:N", title="Layer"),
+            alt.Tooltip("value:Q", title=METRICS[metric], format=".3f"),
+            alt.Tooltip("low:Q", title="95% interval from", format=".3f"),
+            alt.Tooltip("high:Q", title="to", format=".3f"),
+        ],
+    )
+    lines = base.mark_line(strokeWidth=2.2).encode(y=y, strokeDash=dashes)
+    return alt.layer(bands, lines, points).properties(height=380)
+
+
+def learning_curve(curve: pd.DataFrame) -> Layered:
+    """Mean validation KL from the ridge start to the end of the descent."""
+    table = (
+        curve.query("stage != 'identity'").groupby(["stage", "tokens"], as_index=False)["kl"].mean()
+    )
+    table["series"] = LENSES["tuned"][0]
+    title = "Mean KL on validation text (nats)"
+    base = alt.Chart(table).encode(
+        x=alt.X("tokens:Q", title="Tokens of descent", axis=alt.Axis(format="~s", tickCount=5)),
+        y=alt.Y("kl:Q", title=title, scale=alt.Scale(zero=False)),
+        color=series("series", dict([LENSES["tuned"]]))[0],
+        tooltip=[
+            alt.Tooltip("stage:N", title="Stage"),
+            alt.Tooltip("tokens:Q", title="Tokens", format=","),
+            alt.Tooltip("kl:Q", title=title, format=".4f"),
+        ],
+    )
+    return alt.layer(base.mark_line(), base.mark_circle(size=55, opacity=1)).properties(height=380)
+
+
+def trajectory_heat_map(cells: pd.DataFrame, tokens: pd.DataFrame, metric: str) -> Layered:
+    """One lens's top token at each layer and position. Bright always means sure or close."""
+    table = cells.merge(tokens[["position", "token", "settles"]], on="position")
+    table["column"] = (table["position"] + 1).astype(str) + " " + table["token"]
+    table["name"] = table["layer"].map(layer_name)
+    table["rank"] = table["rank"].astype(float)
+    table["short"] = table["top_token"].map(lambda text: text[:11] + "…" * (len(text) > 11))
+    low, high = (1, max(10, table["rank"].max())) if metric == "rank" else (0, 1)
+    if metric in ("kl", "entropy"):
+        high = max(table[metric].max(), 1e-6)
+    middle = (low * high) ** 0.5 if metric == "rank" else high / 2
+    table["brightness"] = (table[metric] - middle) * (1 if metric == "probability" else -1)
+    scale = alt.Scale(
+        scheme=HEAT,
+        domain=[low, high],
+        reverse=metric != "probability",
+        type="log" if metric == "rank" else "linear",
+    )
+    label = "slice(datum.value, indexof(datum.value, ' ') + 1)"
+    base = alt.Chart(table).encode(
+        x=alt.X(
+            "column:N",
+            title="Prompt token (each cell predicts the one after it)",
+            sort=alt.EncodingSortField("position", op="min"),
+            axis=alt.Axis(labelAngle=0, labelExpr=label, labelLimit=85, labelFontWeight="bold"),
+        ),
+        y=alt.Y("layer:O", title="Layer", sort="descending", axis=alt.Axis(labelExpr=LAYER_LABEL)),
+        tooltip=[
+            alt.Tooltip("token:N", title="After"),
+            alt.Tooltip("name:N", title="Layer"),
+            alt.Tooltip("top_token:N", title="Top token"),
+            *(
+                alt.Tooltip(f"{name}:Q", title=title, format=".4~r")
+                for name, title in CELL_METRICS.items()
+            ),
+        ],
+    )
+    legend = alt.Legend(orient="bottom", titleLimit=300, gradientLength=260)
+    colour = alt.Color(f"{metric}:Q", title=CELL_METRICS[metric], scale=scale, legend=legend)
+    blank = base.mark_rect(color="#555555")  # The last token has no true next token to rank.
+    words = base.mark_text(fontSize=12).encode(text="short:N", color=ink("brightness", 0))
+    settled = base.mark_rect(filled=False, stroke=MARKER, strokeWidth=2.5).transform_filter(
+        alt.datum.layer == alt.datum.settles
+    )
+    height = 25 * table["layer"].nunique() + 140
+    return alt.layer(blank, base.mark_rect().encode(color=colour), words, settled).properties(
+        height=height
+    )

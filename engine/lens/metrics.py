@@ -1,0 +1,85 @@
+"""How a lens's distribution q compares with the final one p, exactly, over the whole vocabulary.
+
+KL(p || q), entropy and loss are in nats per token.
+"""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from engine.lens.translators import Decode, States, Translators
+from engine.progress import Progress
+
+METRICS = ("kl", "entropy", "agreement", "loss")
+CHUNK_TOKENS = 128  # Their logits stay in the processor's cache.
+
+
+class Final:
+    """The final distribution of some tokens."""
+
+    def __init__(self, logits: Float[Tensor, "token vocabulary"]) -> None:
+        log_p = logits.log_softmax(-1)
+        self.p, self.top = log_p.exp(), log_p.argmax(-1, keepdim=True)
+        self._own = _row_dots(self.p, log_p)
+
+    def kl(self, log_q: Float[Tensor, "token vocabulary"]) -> Float[Tensor, " token"]:
+        return (self._own - _row_dots(self.p, log_q)).clamp_(min=0)
+
+    def compare(self, log_q: Tensor, targets: Tensor | None) -> Float[Tensor, "metric token"]:
+        """The METRICS. Loss is NaN with no targets."""
+        kl = self.kl(log_q)
+        agrees = log_q.gather(1, self.top)[:, 0] == log_q.amax(-1)
+        loss = kl * torch.nan if targets is None else -log_q.gather(1, targets[:, None])[:, 0]
+        return torch.stack([kl, entropy(log_q), agrees, loss])
+
+
+def entropy(log_q: Float[Tensor, "token vocabulary"]) -> Float[Tensor, " token"]:
+    return -log_q.exp().mul_(log_q).sum(-1)
+
+
+def _row_dots(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1)
+
+
+def _chunks(states: States, head: Decode) -> Iterator[tuple[slice, Final]]:
+    for first in range(0, states.shape[1], CHUNK_TOKENS):
+        rows = slice(first, min(first + CHUNK_TOKENS, states.shape[1]))
+        yield rows, Final(head(states[-1, rows]))
+
+
+def mean_kl(states: States, translators: Translators, head: Decode) -> list[float]:
+    """For each layer before the last."""
+    found: list[list[float]] = [[] for _ in states[:-1]]
+    for rows, final in _chunks(states, head):
+        for layer, values in enumerate(found):
+            values += final.kl(
+                head(translators(states[layer, rows], layer)).log_softmax(-1)
+            ).tolist()
+    return [fmean(values) for values in found]
+
+
+def token_metrics(
+    states: States,
+    lenses: list[Translators | None],
+    head: Decode,
+    targets: Int[Tensor, " token"] | None,
+    progress: Progress,
+) -> Float[Tensor, "lens layer metric token"]:
+    """None is the logit lens. The head runs once for states that lenses translate identically."""
+    found = torch.empty(len(lenses), len(states), len(METRICS), states.shape[1])
+    for rows, final in _chunks(states, head):
+        wanted = None if targets is None else targets[rows].to(states.device)
+        for layer, raw in enumerate(states[:, rows]):
+            inputs = [raw if lens is None else lens(raw, layer) for lens in lenses]
+            for lens, state in enumerate(inputs):
+                twin = next(n for n, other in enumerate(inputs) if n == lens or other.equal(state))
+                found[lens, layer, :, rows] = (
+                    found[twin, layer, :, rows]
+                    if twin < lens
+                    else final.compare(head(state).log_softmax(-1), wanted)
+                )
+        progress.advance(len(final.p))
+    return found

@@ -1,0 +1,79 @@
+"""Cutting a corpus into equal windows of tokens, for parts of a study that must not overlap."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from engine.errors import InputError
+from engine.model.model import Model
+from engine.text.corpus import Corpus
+
+SHARED_RUN = 24  # No run of this many tokens is in two parts.
+HELD_OUT_PER_DOCUMENT = 256  # Tokens. Small held-out parts still span many documents.
+DOCUMENTS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Windows:
+    tokens: Int[Tensor, "window position"]  # With no BOS.
+    documents: Int[Tensor, " window"]
+
+
+def cut_windows(
+    model: Model, corpus: Corpus, length: int, counts: Sequence[int], seed: int, setting: str
+) -> list[Windows]:
+    """`counts[i]` windows for each part, from documents of its own. No window is used twice.
+
+    The last part is for training. The others are drawn first, so they do not change with its size.
+    `setting` is the one to lower if the corpus is too small.
+    """
+    draw = random.Random(seed)
+    order = draw.sample(range(len(corpus.documents)), len(corpus.documents))
+    documents = zip(order, _encoded(model, [corpus.documents[n] for n in order]), strict=True)
+    run, n_tokens = min(SHARED_RUN, length), 0
+    taken: set[tuple[int, ...]] = set()
+    parts = []
+    for index, count in enumerate(counts):
+        training = index == len(counts) - 1
+        found: dict[tuple[int, ...], int] = {}
+        while len(found) < count:
+            document, ids = next(documents, (-1, []))
+            if document < 0:
+                missing = (sum(counts[index:]) - len(found)) * length
+                raise _too_small(corpus, n_tokens, missing, sum(counts[:-1]) * length, setting)
+            n_tokens += len(ids)
+            cuts = [tuple(ids[n : n + length]) for n in range(0, len(ids) - length + 1, length)]
+            fresh = [c for c in cuts if model.bos not in c and taken.isdisjoint(_runs(c, run))]
+            most = len(fresh) if training else max(1, round(HELD_OUT_PER_DOCUMENT / length))
+            found |= dict.fromkeys(draw.sample(fresh, min(most, len(fresh))), document)
+        kept = list(found.items())[:count]
+        if training:
+            draw.shuffle(kept)
+        else:
+            taken.update(part for window, _ in kept for part in _runs(window, run))
+        tokens = torch.tensor([window for window, _ in kept], dtype=torch.int64).view(count, length)
+        parts.append(Windows(tokens, torch.tensor([document for _, document in kept])))
+    return parts
+
+
+def _encoded(model: Model, texts: list[str]) -> Iterator[list[int]]:
+    for first in range(0, len(texts), DOCUMENTS_AT_ONCE):
+        yield from model.encode(texts[first : first + DOCUMENTS_AT_ONCE])
+
+
+def _runs(window: tuple[int, ...], run: int) -> Iterator[tuple[int, ...]]:
+    return (window[start : start + run] for start in range(len(window) - run + 1))
+
+
+def _too_small(corpus: Corpus, has: int, missing: int, held_out: int, setting: str) -> InputError:
+    # The ends of documents, and the rest of each held-out document, go unused.
+    needed = has + 1.4 * missing + max(0, 3 * held_out - has)
+    return InputError(
+        f"{corpus.name} has {has:,} tokens, and these settings need about {round(needed, -3) or needed:,.0f} "
+        f"of text that does not repeat. Add text, or lower {setting}.",
+        "corpus",
+    )
