@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 
 import tyro
 
-from benchmarks import interface, lens, probes
+from benchmarks import interface, lens, privacy, probes
 from benchmarks.measure import Inputs
 
 BENCHMARKS = {
@@ -14,6 +14,8 @@ BENCHMARKS = {
     "probe-memory": probes.memory,
     "lens": lens.against_peer,
     "lens-memory": lens.memory,
+    "frontier": privacy.frontier,
+    "inversion": privacy.inversion,
     "interface": interface.response_times,
 }
 

@@ -4,7 +4,7 @@ import json
 
 import streamlit as st
 
-from dashboard.job_cards import status_of
+from dashboard.job_cards import live_progress
 from dashboard.messages import problem
 from dashboard.run_page import Run, load_run
 from engine.config import RunConfig
@@ -45,4 +45,4 @@ def _wait(job_id: str) -> None:
     job = next((job for job in queue.watch() if job.id == job_id), None)
     if not job or not job.live:
         st.rerun()
-    st.progress(job.fraction, status_of(job))
+    live_progress(job, f"follow-up-{job.id}")

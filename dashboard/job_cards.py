@@ -38,10 +38,7 @@ def _card(job: Job, key: str) -> None:
     names = (VIEWS[job.kind].title, Path(job.config.get("model", "")).name, Path(source).name)
     st.text(" · ".join(filter(None, names)))
     if job.live:
-        st.progress(job.fraction, status_of(job))
-        if st.button("Cancel", key=f"cancel-{key}", disabled=job.cancel_requested):
-            with suppress(InputError):  # It ended a moment ago.
-                records.cancel(job.id)
+        live_progress(job, key)
     elif job.state == "done":
         if job.message:
             st.text(job.message)
@@ -53,7 +50,14 @@ def _card(job: Job, key: str) -> None:
         st.badge("Cancelled", color="gray")
 
 
-def status_of(job: Job) -> str:
+def live_progress(job: Job, key: str) -> None:
+    st.progress(job.fraction, _status(job))
+    if st.button("Cancel", key=f"cancel-{key}", disabled=job.cancel_requested):
+        with suppress(InputError):  # It ended a moment ago.
+            records.cancel(job.id)
+
+
+def _status(job: Job) -> str:
     if job.cancel_requested:
         return "Cancelling"
     if job.state == "queued":

@@ -31,6 +31,14 @@ VIEWS = {
         "The logit lens and a tuned lens decode every layer: how far each is from the final "
         "output, and what it predicts for your prompt.",
     ),
+    "frontier": View(
+        "frontier",
+        "Frontier",
+        ":material/shield:",
+        "What does a state give away?",
+        "Project, quantise or blur a hidden state before it is released: what that costs in "
+        "predictions, and whether the prompt can still be recovered.",
+    ),
 }
 
 

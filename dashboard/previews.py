@@ -81,4 +81,4 @@ def corpus_preview(form: Form) -> None:
     st.expander(size).text(start)
 
 
-PREVIEWS = {"probe": labelled_preview, "lens": corpus_preview}
+PREVIEWS = {"probe": labelled_preview, "lens": corpus_preview, "frontier": corpus_preview}

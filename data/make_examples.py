@@ -6,11 +6,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from engine.config import RunConfig
 from engine.jobs.records import Job
 from engine.jobs.runner import execute
 from engine.lens.config import LensConfig, TrajectoryConfig
+from engine.privacy.config import FrontierConfig, InvertConfig
 from engine.probes.config import ProbeConfig
 from engine.process import tune_process
 from engine.store import folders
@@ -26,6 +28,10 @@ def examples() -> Iterator[tuple[str, RunConfig]]:
     yield "example-lens-toy", LensConfig(model="toy")
     yield "example-lens", LensConfig()
     yield "example-trajectory", TrajectoryConfig(lens="example-lens", prompt=PROMPT)
+    yield "example-frontier-raw", FrontierConfig(protocol="raw", bits=(8, 32), noise=())
+    yield "example-frontier", FrontierConfig()
+    release: dict[str, Any] = {"subspace": "behavior", "k": 128, "bits": 8}
+    yield "example-inversion", InvertConfig(frontier="example-frontier", prompt=PROMPT, **release)
 
 
 def main() -> None:

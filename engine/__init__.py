@@ -8,6 +8,8 @@ _HOMES = {
     "query": "engine.store.queries",
     "LayerscopeError": "engine.errors",
     "ConvergenceError": "engine.errors",
+    "FrontierConfig": "engine.privacy.config",
+    "InvertConfig": "engine.privacy.config",
     "LensConfig": "engine.lens.config",
     "TrajectoryConfig": "engine.lens.config",
     "fit_tuned_lens": "engine.lens.api",

@@ -7,6 +7,8 @@ from typing import Any
 from engine.config import RunConfig
 from engine.lens.config import LensConfig, TrajectoryConfig
 from engine.lens.tables import LENS_TABLES, TRAJECTORY_TABLES
+from engine.privacy.config import FrontierConfig, InvertConfig
+from engine.privacy.tables import FRONTIER_TABLES, INVERSION_TABLES
 from engine.probes.config import ProbeConfig
 from engine.probes.tables import PROBE_TABLES
 
@@ -35,6 +37,18 @@ ANALYSES = {
             "engine.lens.trajectory:run",
             "engine.lens.report:trajectory_report",
             TRAJECTORY_TABLES,
+        ),
+        Analysis(
+            FrontierConfig,
+            "engine.privacy.run:run",
+            "engine.privacy.report:report",
+            FRONTIER_TABLES,
+        ),
+        Analysis(
+            InvertConfig,
+            "engine.privacy.invert:run",
+            "engine.privacy.report:inversion_report",
+            INVERSION_TABLES,
         ),
     )
 }

@@ -49,8 +49,11 @@ def _listed(value: Any) -> Any:
 def _layer_words(value: Any) -> Any:
     words = [item.lower() if isinstance(item, str) else item for item in _listed(value)]
     for word in words:
-        if word not in ("all", "last", "embed") and not str(word).removeprefix("-").isdecimal():
-            raise ValueError(f"{word!r} is not a layer number, all, last or embed")
+        if (
+            word not in ("all", "last", "middle", "embed")
+            and not str(word).removeprefix("-").isdecimal()
+        ):
+            raise ValueError(f"{word!r} is not a layer number, all, last, middle or embed")
     return words
 
 
@@ -58,23 +61,31 @@ PathText = BeforeValidator(lambda value: os.fspath(value) if isinstance(value, P
 Location = Annotated[str, PathText, AfterValidator(_pin_path)]
 Listed = BeforeValidator(_listed)
 Ascending = AfterValidator(lambda values: tuple(sorted(set(values))))
+Layer = int | Literal["last", "middle", "embed"]
 Layers = Annotated[
-    tuple[int | Literal["all", "last", "embed"], ...],
+    tuple[int | Literal["all", "last", "middle", "embed"], ...],
     BeforeValidator(_layer_words),
     Field(min_length=1),
 ]
 
 
-def resolve_layers(layers: Iterable[int | str], n_layers: int, embed: bool) -> list[int]:
+def resolve_layers(
+    layers: Iterable[int | str], n_layers: int, embed: bool, field: str = "layers"
+) -> list[int]:
     """Block numbers in order. The embedding, where the analysis has one, is -1."""
-    named = {"all": list(range(n_layers)), "last": [n_layers - 1], "embed": [-1]}
+    named = {
+        "all": list(range(n_layers)),
+        "last": [n_layers - 1],
+        "middle": [n_layers // 2],
+        "embed": [-1],
+    }
     found = {n for item in layers for n in (named[item] if isinstance(item, str) else [item])}
     for layer in found:
         if not -embed <= layer < n_layers:
             raise InputError(
                 f"There is no layer {layer_name(layer)} here: choose from 0 to {n_layers - 1}"
-                f"{', embed' if embed else ''}, last or all.",
-                "layers",
+                f"{', embed' if embed else ''}, middle or last.",
+                field,
             )
     return sorted(found)
 

@@ -1,4 +1,6 @@
-"""Intervals for means over tokens. Tokens of one document are not independent; documents are."""
+"""95% intervals. Tokens of one document are not independent, so whole documents are resampled."""
+
+from typing import Any
 
 import torch
 from jaxtyping import Float, Int
@@ -6,12 +8,13 @@ from torch import Tensor
 
 DRAWS = 1000
 LEVELS = (0.025, 0.975)
+Z = 1.959964
 
 
-def mean_and_interval(
+def resampled_means(
     values: Float[Tensor, "*batch token"], documents: Int[Tensor, " token"], seed: int
-) -> Float[Tensor, "3 *batch"]:
-    """The mean, and the ends of its 95% interval from resampling whole documents."""
+) -> Float[Tensor, "resample *batch"]:
+    """The mean itself, then its value on each resample. One seed gives the same resamples."""
     _, documents, sizes = documents.unique(return_inverse=True, return_counts=True)
     flat = values.reshape(-1, len(documents)).cpu().double()
     sums = flat.new_zeros(len(sizes), len(flat)).index_add_(0, documents, flat.T)
@@ -19,7 +22,24 @@ def mean_and_interval(
     picks = torch.randint(len(sizes), (DRAWS, len(sizes)), generator=generator)
     counts = torch.zeros(picks.shape, dtype=torch.float64).scatter_(1, picks, 1, reduce="add")
     means = counts @ sums / (counts @ sizes.double())[:, None]
-    ends = means.quantile(torch.tensor(LEVELS, dtype=torch.float64), dim=0)
     if len(sizes) < 2:
-        ends.fill_(torch.nan)
-    return torch.cat([flat.mean(1)[None], ends]).view(3, *values.shape[:-1])
+        means.fill_(torch.nan)
+    return torch.cat([flat.mean(1)[None], means]).view(-1, *values.shape[:-1])
+
+
+def value_and_interval(resampled: Float[Tensor, "resample *batch"]) -> Float[Tensor, "3 *batch"]:
+    ends = resampled[1:].quantile(torch.tensor(LEVELS, dtype=torch.float64), dim=0)
+    return torch.cat([resampled[:1], ends])
+
+
+def mean_and_interval(values: Tensor, documents: Tensor, seed: int) -> Float[Tensor, "3 *batch"]:
+    return value_and_interval(resampled_means(values, documents, seed))
+
+
+def wilson_interval(share: Any, n: int) -> tuple[Any, Any]:
+    """For a share of n trials. Unlike resampling, it has a width at 0% and at 100%."""
+    middle, spread = (
+        share + Z**2 / (2 * n),
+        Z * (share * (1 - share) / n + (Z / (2 * n)) ** 2) ** 0.5,
+    )
+    return (middle - spread) / (1 + Z**2 / n), (middle + spread) / (1 + Z**2 / n)

@@ -13,7 +13,6 @@ from engine.model.model import Model
 from engine.text.corpus import Corpus
 
 SHARED_RUN = 24  # No run of this many tokens is in two parts.
-HELD_OUT_PER_DOCUMENT = 256  # Tokens. Small held-out parts still span many documents.
 DOCUMENTS_AT_ONCE = 32
 
 
@@ -23,14 +22,29 @@ class Windows:
     documents: Int[Tensor, " window"]
 
 
-def cut_windows(
-    model: Model, corpus: Corpus, length: int, counts: Sequence[int], seed: int, setting: str
-) -> list[Windows]:
-    """`counts[i]` windows for each part, from documents of its own. No window is used twice.
+@dataclass(frozen=True)
+class Part:
+    """Held-out text. A limit per document makes a small part span many documents."""
 
-    The last part is for training. The others are drawn first, so they do not change with its size.
+    count: int
+    per_document: int
+
+
+def cut_windows(
+    model: Model,
+    corpus: Corpus,
+    length: int,
+    held_out: Sequence[Part],
+    n_training: int,
+    seed: int,
+    setting: str,
+) -> list[Windows]:
+    """Windows for each held-out part and then for training, from documents of their own.
+
+    No window is used twice, and held-out windows do not change with the amount of training text.
     `setting` is the one to lower if the corpus is too small.
     """
+    counts = [part.count for part in held_out] + [n_training]
     draw = random.Random(seed)
     order = draw.sample(range(len(corpus.documents)), len(corpus.documents))
     documents = zip(order, _encoded(model, [corpus.documents[n] for n in order]), strict=True)
@@ -48,7 +62,7 @@ def cut_windows(
             n_tokens += len(ids)
             cuts = [tuple(ids[n : n + length]) for n in range(0, len(ids) - length + 1, length)]
             fresh = [c for c in cuts if model.bos not in c and taken.isdisjoint(_runs(c, run))]
-            most = len(fresh) if training else max(1, round(HELD_OUT_PER_DOCUMENT / length))
+            most = len(fresh) if training else held_out[index].per_document
             found |= dict.fromkeys(draw.sample(fresh, min(most, len(fresh))), document)
         kept = list(found.items())[:count]
         if training:

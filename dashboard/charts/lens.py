@@ -1,9 +1,11 @@
 """The charts of a lens run and of a prompt's trajectory."""
 
+from typing import Any
+
 import altair as alt
 import pandas as pd
 
-from dashboard.charts.style import HEAT, MARKER, Layered, ink, series
+from dashboard.charts.style import HEAT, MARKER, Layered, ink, series, spread_scale
 from engine.config import layer_name
 
 LENSES = {
@@ -35,11 +37,13 @@ def layer_chart(layers: pd.DataFrame, metric: str = "kl") -> Layered:
     colour, dashes = series("series", dict(LENSES.values()))
     axis = alt.Axis(labelExpr=LAYER_LABEL, labelAngle=0, labelOverlap=True)
     base = alt.Chart(table).encode(x=alt.X("layer:O", title="Layer", axis=axis), color=colour)
-    y = alt.Y("value:Q", title=METRICS[metric])
+    # The logit lens at the embedding can be ten times all the rest.
+    scale: dict[str, Any] = {"title": METRICS[metric]}
+    if metric in ("kl", "loss"):
+        scale = {"title": f"{METRICS[metric]}, log-like scale", **spread_scale(table["value"])}
+    y = alt.Y("value:Q", **scale)
     main = base.transform_filter(alt.datum.lens != "untrained")
-    bands = main.mark_area(opacity=0.25).encode(
-        y=alt.Y("low:Q", title=METRICS[metric]), y2="high:Q"
-    )
+    bands = main.mark_area(opacity=0.25).encode(y=alt.Y("low:Q", **scale), y2="high:Q")
     points = main.mark_circle(size=55, opacity=1).encode(
         y=y,
         tooltip=[

@@ -8,13 +8,17 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 import altair as alt
+import pandas as pd
 
 ROLES = {
     "result": ("#2b8cd6", [1, 0]),
     "control": ("#e69f00", [5, 3]),
     "second control": ("#cc79a7", [2, 2]),
     "ceiling": ("#009e73", [9, 4]),
+    "rival": ("#8c8c8c", [7, 2, 2, 2]),
+    "second rival": ("#d55e00", [12, 2]),
 }
+NEUTRAL = "#8c8c8c"
 MARKER = "#d55e00"  # What the reader has selected.
 Layered = alt.LayerChart | alt.FacetChart  # What `alt.layer` returns.
 HEAT: Final = "cividis"
@@ -42,3 +46,14 @@ def series(field: str, roles: Mapping[str, str]) -> tuple[alt.Color, alt.StrokeD
 def ink(field: str, midpoint: float) -> Any:
     """Text that can be read on a heat-map cell."""
     return alt.condition(alt.datum[field] > midpoint, alt.value("#111111"), alt.value("#ffffff"))
+
+
+def spread_scale(values: pd.Series) -> dict[str, Any]:
+    """A scale and axis for values from zero to very large: linear near zero, then logarithmic."""
+    top = max(float(values.max()), 1e-6)
+    steps = (1, 2, 5) if top < 300 else (1,)
+    ticks = [step * 10.0**power for power in range(-6, 12) for step in steps]
+    knee = top / 50 if top < 300 else 10
+    ticks = [0, *(tick for tick in ticks if knee <= tick <= 1.05 * top)]
+    scale = alt.Scale(type="symlog", constant=knee, nice=False, padding=8)
+    return {"scale": scale, "axis": alt.Axis(values=ticks, format=",~r")}

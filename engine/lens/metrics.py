@@ -1,7 +1,4 @@
-"""How a lens's distribution q compares with the final one p, exactly, over the whole vocabulary.
-
-KL(p || q), entropy and loss are in nats per token.
-"""
+"""How close each lens is to the final distribution, token by token, in nats."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -10,38 +7,18 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from engine.divergence import CHUNK_TOKENS, Final, entropy
 from engine.lens.translators import Decode, States, Translators
 from engine.progress import Progress
 
 METRICS = ("kl", "entropy", "agreement", "loss")
-CHUNK_TOKENS = 128  # Their logits stay in the processor's cache.
 
 
-class Final:
-    """The final distribution of some tokens."""
-
-    def __init__(self, logits: Float[Tensor, "token vocabulary"]) -> None:
-        log_p = logits.log_softmax(-1)
-        self.p, self.top = log_p.exp(), log_p.argmax(-1, keepdim=True)
-        self._own = _row_dots(self.p, log_p)
-
-    def kl(self, log_q: Float[Tensor, "token vocabulary"]) -> Float[Tensor, " token"]:
-        return (self._own - _row_dots(self.p, log_q)).clamp_(min=0)
-
-    def compare(self, log_q: Tensor, targets: Tensor | None) -> Float[Tensor, "metric token"]:
-        """The METRICS. Loss is NaN with no targets."""
-        kl = self.kl(log_q)
-        agrees = log_q.gather(1, self.top)[:, 0] == log_q.amax(-1)
-        loss = kl * torch.nan if targets is None else -log_q.gather(1, targets[:, None])[:, 0]
-        return torch.stack([kl, entropy(log_q), agrees, loss])
-
-
-def entropy(log_q: Float[Tensor, "token vocabulary"]) -> Float[Tensor, " token"]:
-    return -log_q.exp().mul_(log_q).sum(-1)
-
-
-def _row_dots(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(-1)
+def _compare(final: Final, log_q: Tensor, targets: Tensor | None) -> Float[Tensor, "metric token"]:
+    """The METRICS. Loss is NaN with no targets."""
+    kl = final.kl(log_q)
+    loss = kl * torch.nan if targets is None else -log_q.gather(1, targets[:, None])[:, 0]
+    return torch.stack([kl, entropy(log_q), final.agrees(log_q), loss])
 
 
 def _chunks(states: States, head: Decode) -> Iterator[tuple[slice, Final]]:
@@ -79,7 +56,7 @@ def token_metrics(
                 found[lens, layer, :, rows] = (
                     found[twin, layer, :, rows]
                     if twin < lens
-                    else final.compare(head(state).log_softmax(-1), wanted)
+                    else _compare(final, head(state).log_softmax(-1), wanted)
                 )
         progress.advance(len(final.p))
     return found

@@ -3,6 +3,7 @@
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn.functional import pad
 
 from engine.head import Head
 from engine.lens.translators import Decode
@@ -26,7 +27,10 @@ class Objective:
             mass = torch.stack([head(part).softmax(-1).sum(0) for part in final.split(128)]).sum(0)
             chance = (SAMPLED_TOKENS * (2 * mass / len(final) + 1 / (3 * len(mass)))).clamp_(max=1)
             kept = torch.where(self._uniform(len(mass)).to(mass) < chance)[0]
-            self._head, self._raise = head.only(kept), -chance[kept].log()
+            # Each new matrix size keeps a compiled kernel in memory, so sizes are rounded up.
+            padding = (0, -len(kept) % 256)
+            self._head = head.only(pad(kept, padding))
+            self._raise = pad(-chance[kept].log(), padding, value=-torch.inf)
         with torch.no_grad():
             self._target = (self._head(final) + self._raise).softmax(-1)
 

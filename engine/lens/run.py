@@ -19,9 +19,10 @@ from engine.limits import require_memory
 from engine.model.model import Model, open_model
 from engine.outcome import Context, Origin, Outcome
 from engine.text.corpus import Corpus, read_corpus
-from engine.windows import Windows, cut_windows
+from engine.windows import Part, Windows, cut_windows
 
 VALIDATION_TOKENS = 1024
+HELD_OUT_PER_DOCUMENT = 256
 MATRICES_PER_LAYER = 8  # Translators, moments and preconditioners alive at once while fitting.
 MOST_TOY_EXAMPLES = 2**18
 
@@ -83,9 +84,10 @@ def split_corpus(config: LensConfig, model: Model, corpus: Corpus, context: int)
     counts = [math.ceil(size / window) for size in sizes]
     if config.checkpoint:
         counts[1:] = [0, 0]
-    return cut_windows(
-        model, corpus, window + 1, counts, config.seed, "train_tokens and eval_tokens"
-    )
+    per_document = max(1, round(HELD_OUT_PER_DOCUMENT / window))
+    parts = [Part(count, per_document) for count in counts[:2]]
+    setting = "train_tokens and eval_tokens"
+    return cut_windows(model, corpus, window + 1, parts, counts[2], config.seed, setting)
 
 
 def _toy_run(config: LensConfig, context: Context) -> Outcome:

@@ -6,10 +6,10 @@ import pandas as pd
 import torch
 
 from engine.cache import content_key
+from engine.divergence import CHUNK_TOKENS, Final, entropy
 from engine.errors import InputError
 from engine.lens.checkpoint import require_same_weights
 from engine.lens.config import MOST_PROMPT_TOKENS, TOY, TrajectoryConfig
-from engine.lens.metrics import CHUNK_TOKENS, Final, entropy
 from engine.lens.states import residual_states
 from engine.lens.translators import States, Translators
 from engine.model.model import Model, open_model
@@ -25,10 +25,7 @@ def run(config: TrajectoryConfig, context: Context) -> Outcome:
     context.progress.stage("Loading the model")
     model = open_model(fitted["model"], fitted["revision"], config)
     shape, saved = model.shape(context.cache), parent.artifact("lens")
-    [ids] = model.encode([config.prompt])
-    most = min(MOST_PROMPT_TOKENS, shape.context - 1)
-    if not 1 <= len(ids) <= most:
-        raise InputError(f"The prompt has {len(ids)} tokens; it must have 1 to {most}.", "prompt")
+    ids = model.encode_prompt(config.prompt, min(MOST_PROMPT_TOKENS, shape.context - 1))
     if saved:
         require_same_weights(model, saved["signature"], "lens")
 

@@ -87,6 +87,26 @@ class Model:
             for ids in self.bridge.tokenizer(chunk, add_special_tokens=False)["input_ids"]:
                 yield ids[next((i for i, token in enumerate(ids) if token != self.bos), len(ids)) :]
 
+    def encode_prompt(self, prompt: str, most: int) -> list[int]:
+        [ids] = self.encode([prompt])
+        if not 1 <= len(ids) <= most:
+            message = f"The prompt has {len(ids)} tokens; it must have 1 to {most}."
+            raise InputError(message, "prompt")
+        return ids
+
+    def decode(self, ids: list[int]) -> str:
+        return self.bridge.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+
+    @property
+    def embeddings(self) -> Float[Tensor, "row width"]:
+        return self.bridge.W_E.detach().float()
+
+    @cached_property
+    def vocabulary(self) -> Int[Tensor, " token"]:
+        """The ids that the tokenizer can produce, in order. The embedding may have more rows."""
+        ids = torch.tensor(sorted(set(self.bridge.tokenizer.get_vocab().values())))
+        return ids[ids < len(self.bridge.W_E)]
+
     def shape(self, cache: Cache) -> Shape:
         found = cache.remember(content_key("shape", self.key), self._measure)
         widths = {site: found[site].tolist() for site in HOOKS}
@@ -130,6 +150,7 @@ class Model:
         site: str,
         layers: Sequence[int],
         reduce: Callable[[Float[Tensor, "batch position width"]], Tensor] = lambda state: state,
+        **inputs: Tensor,
     ) -> list[Tensor]:
         """`reduce` of the site's float32 states at each layer, in one pass that stops at the last.
 
@@ -139,18 +160,33 @@ class Model:
 
         def keep(layer: int, state: Tensor) -> None:
             found[layer] = reduce(state.reshape(*tokens.shape, -1).float())
-            if not (found[layer].amax().isfinite() and found[layer].amin().isfinite()):
-                raise LayerscopeError(
-                    f"{self.name} gives NaN or infinity at layer {layer} in {self.dtype}."
-                    + " Use float32." * (self.dtype != "float32")
-                )
+            self.require_finite(found[layer], layer)
             if len(found) == len(layers):
                 raise _StopError
 
-        hooks: dict[Any, Hook] = {self._point(site, n): partial(keep, n) for n in layers}
-        with torch.no_grad(), _hooked(hooks), contextlib.suppress(_StopError):
-            self.bridge(tokens.to(self.device), use_cache=False)
+        hooks: dict[int, Hook] = {layer: partial(keep, layer) for layer in layers}
+        with torch.no_grad(), self.hooked(site, hooks), contextlib.suppress(_StopError):
+            self.bridge(tokens.to(self.device), use_cache=False, **inputs)
         return [found[layer] for layer in layers]
+
+    def hooked(self, site: str, hooks: Mapping[int, Hook]) -> contextlib.AbstractContextManager:
+        """Call each layer's hook on the site's states. What it returns, if anything, replaces them."""
+        return _hooked({self._point(site, layer): hook for layer, hook in hooks.items()})
+
+    def require_finite(self, values: Tensor, layer: int) -> None:
+        if not (values.amax().isfinite() and values.amin().isfinite()):
+            raise LayerscopeError(
+                f"{self.name} gives NaN or infinity at layer {layer} in {self.dtype}."
+                + " Use float32." * (self.dtype != "float32")
+            )
+
+    @cached_property
+    def block_extras(self) -> int | None:
+        """How many values a block returns beside its states, or None if it returns them bare."""
+        outputs: list[Any] = []
+        with self.bridge.blocks[0].register_forward_hook(lambda *call: outputs.append(call[-1])):
+            self.logits(self._sample)
+        return None if isinstance(outputs[0], Tensor) else len(outputs[0]) - 1
 
     def with_bos(self, tokens: Int[Tensor, "batch position"]) -> Int[Tensor, "batch position+1"]:
         return torch.nn.functional.pad(tokens, (1, 0), value=self.bos)

@@ -37,7 +37,7 @@ class ProbeConfig(ModelConfig):
     site: Annotated[Literal["mlp_post", "resid_post", "attn_out", "mlp_out"], Shown()] = "mlp_post"
     """MLP neurons, residual stream, attention output or MLP output."""
     layers: Annotated[Layers, Shown()] = ("all",)
-    """Block numbers from 0, last or all. The residual stream also has embed."""
+    """Block numbers from 0, middle, last or all. The residual stream also has embed."""
     pool: Literal["mean", "last", "max"] = "mean"
     """How the states of a text's tokens become one vector."""
     ks: Annotated[tuple[PositiveInt, ...], Listed, Ascending, Field(min_length=1)] = (

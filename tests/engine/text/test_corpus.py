@@ -10,7 +10,7 @@ from engine.errors import InputError
 from engine.model.model import open_model
 from engine.paths import BUNDLED
 from engine.text.corpus import read_corpus
-from engine.windows import SHARED_RUN, cut_windows
+from engine.windows import SHARED_RUN, Part, cut_windows
 
 LINES = (BUNDLED / "corpus" / "english.jsonl").read_text(encoding="utf-8").splitlines()
 TEXTS = [" ".join(json.loads(line)["text"].split()) for line in LINES[:60]]
@@ -59,7 +59,7 @@ def test_parts_share_no_document_and_no_run_of_tokens(tiny, tmp_path):
     copies = [f"{'Again, ' * n}{text}" for n in (0, 1) for text in TEXTS]
     corpus = read_corpus(written(tmp_path, "a.txt", "\n".join(copies)))
     model = open_model(tiny(), None, LensConfig())
-    test, train = cut_windows(model, corpus, 40, [30, 1200], 0, "")
+    test, train = cut_windows(model, corpus, 40, [Part(30, 6)], 1200, 0, "")
     runs = [
         set(map(tuple, w.tokens.unfold(1, SHARED_RUN, 1).flatten(0, 1).tolist()))
         for w in (test, train)
@@ -68,17 +68,17 @@ def test_parts_share_no_document_and_no_run_of_tokens(tiny, tmp_path):
         train.documents.tolist()
     )
     assert len(train.tokens.unique(dim=0)) == 1200 and len(test.documents.unique()) == 5
-    assert cut_windows(model, corpus, 40, [30, 5], 0, "")[0].tokens.equal(test.tokens)
+    assert cut_windows(model, corpus, 40, [Part(30, 6)], 5, 0, "")[0].tokens.equal(test.tokens)
 
 
 def test_a_small_corpus_is_refused_with_a_size_that_is_enough(tiny, tmp_path):
     model = open_model(tiny(), None, LensConfig())
     small = read_corpus(written(tmp_path, "small.txt", "\n".join(TEXTS[:6] * 50)))
     with pytest.raises(InputError, match="has [0-9,]+ tokens.*lower train_tokens") as caught:
-        cut_windows(model, small, 64, [8, 200], 0, "train_tokens")
+        cut_windows(model, small, 64, [Part(8, 4)], 200, 0, "train_tokens")
     has, needed = (int(n.replace(",", "")) for n in re.findall(r"\d[\d,]+", str(caught.value)))
     enough = read_corpus(written(tmp_path, "enough.txt", "\n".join(TEXTS[: 6 * needed // has + 1])))
-    assert len(cut_windows(model, enough, 64, [8, 200], 0, "")[1].tokens) == 200
+    assert len(cut_windows(model, enough, 64, [Part(8, 4)], 200, 0, "")[1].tokens) == 200
 
 
 def test_an_empty_or_missing_corpus_is_named(tmp_path):

@@ -1,0 +1,153 @@
+"""The frontier and inversion against the published method, on plain Transformers.
+
+The published sweep runs the whole model on batches of candidates behind an expanded key-value cache,
+once for each configuration. It is timed on a sample of candidates and scaled.
+"""
+
+import copy
+import statistics
+import time
+from typing import Any
+
+from benchmarks.measure import Inputs, alone, row, timed, timed_context
+from engine.privacy.config import FrontierConfig, InvertConfig
+
+SAMPLE, BATCH, PUBLISHED_CONFIGURATIONS = 4096, 512, 128
+PROMPT_TOKENS = 20
+OTHER_SCRIPTS = [
+    "Вчера вечером мы долго гуляли по набережной и говорили о книгах.",
+    "今天早上下了很大的雨，所以我们没有去公园散步。",
+    "Το καλοκαίρι θα ταξιδέψουμε με το πλοίο στα νησιά.",
+]
+
+
+def frontier(inputs: Inputs) -> None:
+    sweep, utility = alone(_published, inputs).value
+    ours = alone(_frontier, inputs)
+    one_sweep, leakage, per_release = ours.value
+    row(
+        "One sweep to the middle layer",
+        one_sweep,
+        sweep,
+        f"baseline scaled from {SAMPLE:,} candidates",
+    )
+    remark = f"baseline scaled likewise, times {PUBLISHED_CONFIGURATIONS}; {ours.peak_gb:.1f} GB"
+    row("The paper's leakage grid, per prefix", leakage, sweep * PUBLISHED_CONFIGURATIONS, remark)
+    row("Utility grid, per release and 512 tokens", per_release, utility, "baseline timed on 4")
+
+
+def inversion(inputs: Inputs) -> None:
+    for layer in ("middle", "last"):
+        sweep, found = alone(_invert, inputs, layer).value
+        for kind, results in found.items():
+            seconds = [seconds for seconds, _ in results]
+            exact = f"{sum(exact for _, exact in results)} of {len(results)} exact"
+            case = f"Inverting {PROMPT_TOKENS} tokens, {layer} layer, {kind}"
+            remark = f"mean; worst {max(seconds):.1f} s; {exact}"
+            row(case, statistics.fmean(seconds), PROMPT_TOKENS * sweep, remark)
+
+
+def _published(inputs: Inputs) -> tuple[float, float]:
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    torch.set_grad_enabled(False)
+    model: Any = AutoModelForCausalLM.from_pretrained(inputs.model, dtype=torch.float32)
+    width, middle = model.config.hidden_size, model.config.num_hidden_layers // 2
+    basis = torch.linalg.qr(torch.randn(width, 128)).Q
+    prefix = model(torch.arange(300, 316)[None], use_cache=True).past_key_values
+
+    def sweep() -> None:
+        for tokens in torch.arange(SAMPLE).split(BATCH):
+            cache = copy.deepcopy(prefix)
+            cache.batch_repeat_interleave(len(tokens))
+            output = model(tokens[:, None], past_key_values=cache, output_hidden_states=True)
+            (output.hidden_states[middle + 1][:, 0] @ basis @ basis.T).norm(dim=1).min()
+
+    sweep_seconds = timed(sweep).seconds * model.config.vocab_size / SAMPLE
+    windows = torch.randint(300, 5000, (16, 32))
+    log_p = model(windows).logits.log_softmax(-1)
+    blocks = next(m for m in model.modules() if isinstance(m, torch.nn.ModuleList))
+    blocks[middle].register_forward_hook(lambda *call: call[-1] @ basis @ basis.T)
+
+    def utility() -> None:
+        log_q = model(windows, use_cache=False).logits.log_softmax(-1)
+        (
+            (log_p.exp() * (log_p - log_q)).sum(-1),
+            log_q.argmax(-1),
+            log_q.gather(2, windows[..., None]),
+        )
+
+    return sweep_seconds, timed(utility, repeats=4).seconds
+
+
+def _frontier(inputs: Inputs) -> tuple[float, float, float]:
+    from engine.model.candidates import Candidates
+    from engine.privacy.leakage import prefix_leakage
+    from engine.privacy.release import build_releases
+    from engine.privacy.study import grid, prepare
+    from engine.privacy.utility import window_utility
+
+    context, _ = timed_context()
+    sizes: dict[str, Any] = {"n_calibration": 256, "n_evaluation": 16, "n_prefixes": 1}
+    config = FrontierConfig(model=inputs.model, corpus=inputs.corpus, preset="paper", **sizes)
+    study = prepare(config, context)
+    model, layers, progress = study.model, study.calibration.layers, context.progress
+    releases = build_releases(
+        grid(config, layers, study.width), study.calibration, 0, context.cache
+    )
+    prefix, token = study.prefixes.tokens[0, :16], int(study.prefixes.tokens[0, 16])
+
+    def leakage(layers: list[int], chosen: dict) -> float:
+        candidates = Candidates(model, layers, 16)
+        return timed(prefix_leakage, candidates, layers, prefix, token, chosen, 0, progress).seconds
+
+    middle = {s: r for s, r in releases.items() if s.layer == layers[0] and s.bits == 8}
+    one = {s: r for s, r in middle.items() if (s.subspace, s.k) == ("behavior", 128)}
+    utility = timed(window_utility, model, study.evaluation.tokens, middle, False, 0, progress)
+    return leakage(layers[:1], one), leakage(layers, releases), utility.seconds / len(middle)
+
+
+def _invert(inputs: Inputs, layer: Any) -> tuple[float, dict[str, list[tuple[float, bool]]]]:
+    """Our own full sweep to the layer, and each prompt's time and outcome."""
+    import torch
+
+    from engine.config import resolve_layers
+    from engine.model.candidates import Candidates
+    from engine.model.model import open_model
+    from engine.privacy.guide import fit_guide
+    from engine.privacy.release import Projection, Release
+    from engine.privacy.search import Search
+    from engine.text.corpus import read_corpus
+    from engine.windows import Part, cut_windows
+
+    torch.set_grad_enabled(False)
+    context, _ = timed_context()
+    model = open_model(inputs.model, None, InvertConfig(prompt="."))
+    shape = model.shape(context.cache)
+    layers = resolve_layers([layer], shape.n_layers, embed=True)
+    clean = Release(Projection(torch.zeros(shape.d_model, device=model.device)))
+    candidates = Candidates(model, layers, PROMPT_TOKENS)
+    guide = fit_guide(model, layers[0], clean, "clean", True, context)
+    search = Search(candidates, guide, clean, context.progress)
+    natural, _rest = cut_windows(
+        model, read_corpus(inputs.corpus), PROMPT_TOKENS, [Part(10, 1)], 0, 0, ""
+    )
+    draws = torch.randint(
+        len(model.vocabulary), (3, PROMPT_TOKENS), generator=torch.Generator().manual_seed(1)
+    )
+    prompts = {
+        "natural text": natural.tokens,
+        "other scripts": torch.tensor([ids[:PROMPT_TOKENS] for ids in model.encode(OTHER_SCRIPTS)]),
+        "random tokens": model.vocabulary[draws],
+    }
+
+    def attempt(ids: Any) -> tuple[float, bool]:
+        [states] = model.read(model.with_bos(ids[None]), "resid_post", layers)
+        started = time.perf_counter()
+        found = [(f.token, f.status) for f in search.recover(states[0, 1:], [model.bos])]
+        return time.perf_counter() - started, found == [(token, "exact") for token in ids.tolist()]
+
+    sweep = timed(candidates.states, natural.tokens[0, :10], model.vocabulary[: 2 * SAMPLE])
+    results = {kind: list(map(attempt, rows)) for kind, rows in prompts.items()}
+    return sweep.seconds * len(model.vocabulary) / (2 * SAMPLE), results

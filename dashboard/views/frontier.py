@@ -1,0 +1,98 @@
+"""The Frontier page."""
+
+import pandas as pd
+import streamlit as st
+
+from dashboard.charts import frontier as charts
+from dashboard.inversion import inversion_panel
+from dashboard.run_page import Run, badges, checks_and_record, choose_run
+from engine.config import layer_name
+from engine.privacy.report import USEFUL_KL, budget_answer, sizes_sentence
+
+UTILITY = {"kl": "KL", "dppl": "dPPL", "agreement": "Top-1 agreement"}
+LEAKAGE = {"recovery": "Recovery", "margin_fraction": "Margin"}
+
+
+def page(run: Run) -> None:
+    badges(run)
+    st.text("\n".join([sizes_sentence(run.tables["frontier_data"]), *run.tables["notes"]["note"]]))
+    _frontier(run.id, run.tables["frontier_points"])
+    _subspaces(run)
+    inversion_panel(run)
+    checks_and_record(run)
+
+
+def _frontier(key: str, points: pd.DataFrame) -> None:
+    st.subheader("The frontier", anchor=False)
+    chart, controls = st.columns([3, 1], gap="medium")
+    with controls:
+        most_kl = st.number_input("Budget: KL below", 0.0, value=USEFUL_KL, step=0.1)
+        cost = st.selectbox("Cost", UTILITY, format_func=UTILITY.__getitem__)
+        leak = st.selectbox("Leakage", LEAKAGE, format_func=LEAKAGE.__getitem__)
+        for column, label in (("layer", "Layers"), ("bits", "Bits"), ("noise", "Noise")):
+            values = sorted(set(points[column]))
+            name = layer_name if column == "layer" else "{:g}".format
+            kept = st.pills(
+                label, values, selection_mode="multi", format_func=name, key=f"{column}-{key}"
+            )
+            points = points[points[column].isin(kept or values)]
+    found, answer = budget_answer(points, most_kl)
+    (chart.success if found else chart.warning)(answer)
+    chart.altair_chart(
+        charts.frontier_chart(points, cost, leak, most_kl), alt="Cost against leakage"
+    )
+    chart.caption(
+        "Each mark is a release, and rings are those that no other beats on both counts; a small "
+        "margin is not privacy while recovery stays high."
+    )
+
+
+def _subspaces(run: Run) -> None:
+    st.subheader("Subspaces, without noise", anchor=False)
+    points, config = run.tables["frontier_points"], run.config
+    controls = st.columns(4)
+    layer = controls[0].selectbox("Layer", sorted(set(points["layer"])), format_func=layer_name)
+    bits = controls[1].selectbox("Bits per coordinate", config["bits"][::-1])
+    metric = controls[2].selectbox("Utility", UTILITY, format_func=UTILITY.__getitem__)
+    k = controls[3].selectbox("k of the distributions", config["ks"], index=len(config["ks"]) // 2)
+
+    def chosen(table: pd.DataFrame) -> pd.DataFrame:
+        return table[(table["layer"] == layer) & (table["bits"] == bits) & (table["noise"] == 0)]
+
+    margins = chosen(run.tables["frontier_margins"])
+    margins = margins[(margins["k"] == k) | (margins["subspace"] == "full")]
+    spectrum = run.tables["frontier_spectrum"]
+    panels = [
+        (
+            "Utility against k",
+            charts.against_k(chosen(points), metric),
+            "Past the crossover, the top k gradient directions predict better than all the others "
+            "together; bands are 95% intervals.",
+        ),
+        (
+            "Margin against k",
+            charts.against_k(chosen(points), "margin_fraction"),
+            "A subspace that lies on the random band hides no more than any other of its rank.",
+        ),
+        (
+            "Gradient energy",
+            charts.spectrum_chart(spectrum[spectrum["layer"] == layer]),
+            "The further the curve rises above the random line, the fewer directions move the loss.",
+        ),
+        (
+            f"Margins at k = {k}",
+            charts.margin_distributions(
+                margins.merge(run.tables["frontier_prefixes"], on="prefix")
+            ),
+            "A dot is a prefix and a bar the median; point at a dot for its nearest rival token.",
+        ),
+    ]
+    columns = [*st.columns(2, gap="medium"), *st.columns(2, gap="medium")]
+    for column, (title, chart, caption) in zip(columns, panels, strict=True):
+        column.markdown(f"**{title}**")
+        column.altair_chart(chart, alt=title)
+        column.caption(caption)
+
+
+if shown := choose_run("frontier"):
+    page(shown)

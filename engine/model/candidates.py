@@ -1,0 +1,75 @@
+"""The states of many candidate tokens after one prefix.
+
+Candidates are packed behind a single copy of the prefix, all at the same position, under a mask that
+lets each see only the prefix and itself. A model on which that does not equal plain passes (ALiBi, a
+sliding window, a recurrent state) gets the plain passes.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from engine.model.model import Model
+
+PER_ROW = 192  # Longer rows repeat the prefix less often, but attention grows with their square.
+ROUNDING = {"float32": 2e-3, "bfloat16": 5e-2, "float16": 1e-2}
+
+
+class Candidates:
+    def __init__(self, model: Model, layers: Sequence[int], longest_prefix: int) -> None:
+        self._model, self._layers = model, layers
+        self.vocabulary = model.vocabulary
+        sample = self.vocabulary[torch.arange(longest_prefix + 8) * 389 % len(self.vocabulary)]
+        prefix, tokens = sample.split([longest_prefix, 8])
+        plain = self._plain(prefix, tokens)
+        try:
+            gap = _relative_gap(self._packed(prefix, tokens), plain)
+        except (RuntimeError, TypeError, ValueError, IndexError):
+            gap = math.inf
+        self.packs = gap <= ROUNDING[model.dtype]
+        # How far two passes over the same tokens may differ, relative to the state's length.
+        self.rounding = (
+            gap if self.packs else _relative_gap(self._plain(prefix, tokens[:1]), plain[:, :1])
+        )
+
+    def states(
+        self, prefix: Int[Tensor, " position"], tokens: Int[Tensor, " candidate"]
+    ) -> Float[Tensor, "layer candidate width"]:
+        return torch.cat([states for _, states in self.chunks(prefix, tokens)], dim=1)
+
+    def chunks(self, prefix: Tensor, tokens: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Some of the tokens at a time, with their states."""
+        per_row = PER_ROW if self.packs else 1
+        rows = max(1, self._model.batch_tokens // (len(prefix) + per_row))
+        for chunk in tokens.split(rows * per_row):
+            yield chunk, (self._packed if self.packs else self._plain)(prefix, chunk)
+
+    def _plain(self, prefix: Tensor, tokens: Tensor) -> Tensor:
+        rows = torch.cat([prefix.expand(len(tokens), -1), tokens[:, None]], dim=1)
+        return torch.stack(self._model.read(rows, "resid_post", self._layers, lambda x: x[:, -1]))
+
+    def _packed(self, prefix: Tensor, tokens: Tensor) -> Tensor:
+        n_rows = math.ceil(len(tokens) / PER_ROW)
+        per_row, start = math.ceil(len(tokens) / n_rows), len(prefix)
+        padded = torch.nn.functional.pad(tokens, (0, n_rows * per_row - len(tokens)))
+        rows = torch.cat([prefix.expand(n_rows, -1), padded.view(n_rows, per_row)], dim=1)
+        place = torch.arange(start + per_row, device=self._model.device)
+        visible = (place == place[:, None]) | (place < place[:, None].clamp(max=start))
+        dtype = getattr(torch, self._model.dtype)
+        mask = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)
+        states = self._model.read(
+            rows,
+            "resid_post",
+            self._layers,
+            lambda x: x[:, start:].flatten(0, 1)[: len(tokens)],
+            attention_mask=mask.expand(n_rows, 1, -1, -1),
+            position_ids=place.clamp(max=start).expand(n_rows, -1),
+        )
+        return torch.stack(states)
+
+
+def _relative_gap(a: Tensor, b: Tensor) -> float:
+    return float(((a - b).norm(dim=-1) / b.norm(dim=-1).clamp(min=1e-30)).max())

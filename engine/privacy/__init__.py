@@ -1,0 +1,1 @@
+"""What a released hidden state gives away, and what hiding it costs."""

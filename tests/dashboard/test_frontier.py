@@ -1,0 +1,34 @@
+from playwright.sync_api import expect
+
+from tests.dashboard.conftest import choose, type_in
+
+
+def test_run_a_frontier_set_a_budget_and_recover_a_prompt(page, tiny):
+    sidebar, main = page.get_by_test_id("stSidebar"), page.get_by_test_id("stMain")
+    page.get_by_test_id("stTopNavLink").filter(has_text="Frontier").click()
+    expect(main.get_by_text("No release tried here is both useful and private")).to_be_visible()
+    expect(main.get_by_test_id("stVegaLiteChart")).to_have_count(6)  # With a stored inversion.
+    expect(main.get_by_text("crossover, k ≈")).to_be_visible()
+
+    choose(sidebar, "Model", tiny())
+    sidebar.get_by_text("More settings").click()
+    type_in(sidebar, "Values of k", "4 16")
+    sidebar.get_by_role("button", name="Start run").click()
+    sidebar.get_by_role("button", name="Open results").click()
+    expect(main.get_by_text("each against all 300 tokens")).to_be_visible()
+    type_in(main, "Budget: KL below", "99")
+    expect(main.get_by_text("The least leakage at KL below 99")).to_be_visible()
+    marks = (
+        main.get_by_test_id("stVegaLiteChart")
+        .first.locator(".role-mark.mark-symbol")
+        .nth(1)
+        .locator("path")
+    )
+    expect(marks).to_have_count(15 * 3 + 11 * 4)
+    main.get_by_role("button", name="8", exact=True).click()
+    expect(marks).to_have_count(15)
+
+    main.get_by_label("Prompt", exact=True).fill("**hi** <i>")
+    choose(main, "Subspace", "behavior")
+    main.get_by_role("button", name="Recover").click()
+    expect(main.get_by_test_id("stText").filter(has_text="**hi** <i>")).to_contain_text("10 exact")

@@ -1,0 +1,24 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from engine.store.schema import TABLES
+
+DOCS = Path(__file__).parents[1] / "docs"
+EXAMPLES = {
+    f"{page.stem}-{n}": code
+    for page in sorted(DOCS.glob("*.md"))
+    for n, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_examples_run_and_their_assertions_hold(name):
+    assert "assert " in EXAMPLES[name]
+    exec(EXAMPLES[name], {})
+
+
+def test_every_table_is_described():
+    described = re.findall(r"^\| `(\w+)` \|", (DOCS / "tables.md").read_text(), re.MULTILINE)
+    assert set(described) == set(TABLES)
