@@ -144,7 +144,7 @@ def test_recovery_under_noise_equals_simulating_the_attacker(tiny, monkeypatch):
         Setting(1, "full", 32, noise=level, noise_shape="fisher"): Release(
             project, deviation=level * shape
         )
-        for level in (0.01, 1.0, 2.0)
+        for level in (0.01, 0.3, 1.0)
     }
     found = leakage.prefix_leakage(candidates, [1], prefix, 99, releases, 0, Progress())[:, 3]
     states, generator = (
