@@ -61,7 +61,7 @@ def _in_store(home: str, function: Callable[..., Any], *arguments: Any) -> Timed
 
 
 def timed_context() -> tuple[Context, dict[str, float]]:
-    """A context with an empty cache, in a process set up as the worker is, and when stages began."""
+    """A context with an empty cache, set up as the worker is, and when each stage began."""
     from engine.cache import Cache
 
     tune_process()

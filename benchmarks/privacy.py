@@ -1,7 +1,7 @@
 """The frontier and inversion against the published method, on plain Transformers.
 
-The published sweep runs the whole model on batches of candidates behind an expanded key-value cache,
-once for each configuration. It is timed on a sample of candidates and scaled.
+The published sweep runs the whole model on batches of candidates behind an expanded key-value
+cache, once for each configuration. It is timed on a sample of candidates and scaled.
 """
 
 import copy

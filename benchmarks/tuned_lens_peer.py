@@ -3,9 +3,9 @@
     python tuned_lens_peer.py fit MODEL TOKENS.pt FOLDER      train a lens, print the seconds
     python tuned_lens_peer.py logits MODEL TOKENS.pt FOLDER   load a lens, save FOLDER/logits.pt
 
-Its own training command needs a torchdata that current Torch cannot run, so `fit` applies its default
-recipe to its lens class: Nesterov SGD at an effective rate of 1 falling linearly to 0, weight decay
-0.001, gradients clipped to norm 1, and bfloat16 autocast.
+Its own training command needs a torchdata that current Torch cannot run, so `fit` applies its
+default recipe to its lens class: Nesterov SGD at an effective rate of 1 falling linearly to 0,
+weight decay 0.001, gradients clipped to norm 1, and bfloat16 autocast.
 """
 
 import sys

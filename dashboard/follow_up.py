@@ -27,7 +27,7 @@ def follow_up(parent: Run, kind: str, asked: RunConfig | None) -> Run | None:
             run_id for run_id, config in stored.items() if config == asked.model_dump(mode="json")
         )
         st.session_state[key] = next(same, None) or queue.submit(asked).id
-    wanted = st.session_state.get(key)
+    wanted = st.session_state.get(key, "")
     job = next((job for job in queue.watch() if job.id == wanted), None)
     if wanted in stored:
         return load_run(wanted, kind)

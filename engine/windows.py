@@ -87,7 +87,7 @@ def _too_small(corpus: Corpus, has: int, missing: int, held_out: int, setting: s
     # The ends of documents, and the rest of each held-out document, go unused.
     needed = has + 1.4 * missing + max(0, 3 * held_out - has)
     return InputError(
-        f"{corpus.name} has {has:,} tokens, and these settings need about {round(needed, -3) or needed:,.0f} "
-        f"of text that does not repeat. Add text, or lower {setting}.",
+        f"{corpus.name} has {has:,} tokens, and these settings need about "
+        f"{max(1000, round(needed, -3)):,.0f} of text that does not repeat. Add text, or lower {setting}.",
         "corpus",
     )

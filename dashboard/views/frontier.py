@@ -77,7 +77,7 @@ def _subspaces(run: Run) -> None:
         (
             "Gradient energy",
             charts.spectrum_chart(spectrum[spectrum["layer"] == layer]),
-            "The further the curve rises above the random line, the fewer directions move the loss.",
+            "The higher the curve is above the random line, the fewer directions move the loss.",
         ),
         (
             f"Margins at k = {k}",

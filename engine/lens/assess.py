@@ -48,7 +48,7 @@ def assess(
     progress: Progress,
 ) -> LensReport:
     """`numbers` are what the layers are called in the tables."""
-    untrained = Translators.identity(*tuned.bias.shape, device=tuned.bias.device)
+    untrained = Translators.identity(len(numbers), tuned.bias.shape[1], tuned.bias.device)
     progress.stage("Measuring on held-out text", len(held_out.documents))
     parts: list[Tensor] = []
     for shard in held_out.shards:

@@ -1,8 +1,8 @@
 """The tuned-lens package's checkpoint: a folder with config.json and params.pt.
 
 Its translator i is residual, h + W h + b, and reads the input of block i: our layer i - 1. The last
-block's output has none. We add signature.json, because its own hash sees only a few corner values of
-the unembedding, and nothing of the blocks.
+block's output has none. We add signature.json, because its own hash sees only a few corner values
+of the unembedding, and nothing of the blocks.
 """
 
 import hashlib

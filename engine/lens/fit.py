@@ -5,8 +5,8 @@ Ridge regression gives the start. Each step then follows the damped natural grad
     weight -= rate * (F + a I)^-1 gradient (S + b I)^-1
 
 with S the covariance of the layer's states and F the Fisher information of the head at the
-translator's output (Martens and Grosse 2015, K-FAC). The rate has no units, so one value serves every
-model. Each layer keeps whichever of its translators did best on validation text.
+translator's output (Martens and Grosse 2015, K-FAC). The rate has no units, so one value serves
+every model. Each layer keeps whichever of its translators did best on validation text.
 """
 
 import math

@@ -14,9 +14,9 @@ SAMPLED_TOKENS = 3000
 class Objective:
     """One batch's KL to the final distribution, as gradients at the head's input.
 
-    A large vocabulary is sampled, once for all layers. A token is kept with a chance that grows with
-    its probability in the batch, and both sides' logits are raised by -log(chance), so that each
-    kept token stands for those like it that were not. The minimum stays at lens = final.
+    A large vocabulary is sampled, once for all layers. A token is kept with a chance that grows
+    with its probability in the batch, and both sides' logits are raised by -log(chance), so that
+    each kept token stands for those like it that were not. The minimum stays at lens = final.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Objective:
         return torch.autograd.grad(logits, output, guess.sub_(self._target))[0]
 
     def drawn_gradient(self, output: Float[Tensor, "token width"]) -> Float[Tensor, "token width"]:
-        """Of the loss on a token drawn from the lens itself. Its covariance is the Fisher matrix."""
+        """Of the loss on a token drawn from the lens. Its covariance is the Fisher matrix."""
         logits, guess = self._forward(output)
         drawn = torch.searchsorted(guess.cumsum(-1), self._uniform(len(guess), 1).to(guess))
         guess[torch.arange(len(guess)), drawn[:, 0].clamp(max=guess.shape[1] - 1)] -= 1

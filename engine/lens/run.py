@@ -115,9 +115,7 @@ def _toy_run(config: LensConfig, context: Context) -> Outcome:
         Origin(TOY, weights, "cpu", "float32", "XOR quadrants and rings", content_key(train, test)),
         _tables(report, n_train, torch.arange(len(test))),
         report.checks,
-        [
-            f"The classifier is right on {accuracy:.1%} of held-out examples. Each counts as a token."
-        ],
+        [f"The classifier is right on {accuracy:.1%} of held-out examples (its tokens)."],
         {"lens": vars(report.translators)},
     )
 

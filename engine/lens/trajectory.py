@@ -52,7 +52,7 @@ def run(config: TrajectoryConfig, context: Context) -> Outcome:
 
 def _cells(model: Model, states: States, ids: list[int], final: Final) -> pd.DataFrame:
     following = torch.tensor([*ids[1:], 0], device=states.device)[:, None]
-    found = []
+    found: list[pd.DataFrame] = []
     for layers in states.split(
         max(1, CHUNK_TOKENS // len(ids))
     ):  # One read of the head for several.

@@ -1,8 +1,8 @@
 """The states of many candidate tokens after one prefix.
 
-Candidates are packed behind a single copy of the prefix, all at the same position, under a mask that
-lets each see only the prefix and itself. A model on which that does not equal plain passes (ALiBi, a
-sliding window, a recurrent state) gets the plain passes.
+Candidates are packed behind a single copy of the prefix, all at the same position, under a mask
+that lets each see only the prefix and itself. A model on which that does not equal plain passes
+(ALiBi, a sliding window, a recurrent state) gets the plain passes.
 """
 
 import math

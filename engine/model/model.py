@@ -170,7 +170,7 @@ class Model:
         return [found[layer] for layer in layers]
 
     def hooked(self, site: str, hooks: Mapping[int, Hook]) -> contextlib.AbstractContextManager:
-        """Call each layer's hook on the site's states. What it returns, if anything, replaces them."""
+        """Call each layer's hook on the site's states. A tensor that it returns replaces them."""
         return _hooked({self._point(site, layer): hook for layer, hook in hooks.items()})
 
     def require_finite(self, values: Tensor, layer: int) -> None:

@@ -68,7 +68,7 @@ def run(config: InvertConfig, context: Context) -> Outcome:
         "exact_tokens_are_right", not wrong, wrong, "wrong tokens called exact; should be 0"
     )
     origin = replace(
-        model.origin(config.prompt[:60], content_key(ids)), parent_id=parent and parent.id
+        model.origin(config.prompt[:60], content_key(ids)), parent_id=parent.id if parent else None
     )
     return Outcome(
         origin, {"inversions": pd.DataFrame([summary]), "inversion_tokens": table}, [check]

@@ -2,9 +2,10 @@
 
     margin = min over v != y of |code(h(prefix + v)) - code(h(prefix + y))|
 
-Recovery is how often the nearest code names y. With noise of deviation s, nearness is |difference / s|,
-which makes that guess the most likely one. A rival at scaled offset d wins a draw e of unit noise once
-the level reaches |d|^2 / (2 d.e), so one pass over the rivals settles every level. A tie is a loss.
+Recovery is how often the nearest code names y. With noise of deviation s, nearness is |difference /
+s|, which makes that guess the most likely one. A rival at scaled offset d wins a draw e of unit
+noise once the level reaches |d|^2 / (2 d.e), so one pass over the rivals settles every level. A tie
+is a loss.
 """
 
 from collections import defaultdict

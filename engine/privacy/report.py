@@ -9,7 +9,7 @@ from engine.config import layer_name
 from engine.privacy.config import UNQUANTISED
 
 USEFUL_KL = 0.5  # The default budget, in nats per token.
-PRIVATE_RECOVERY = 0.5  # A release that gives the token away more often is not called private.
+PRIVATE_RECOVERY = 0.1  # A release that gives the token away more often is not called private.
 
 
 def describe(point: Any) -> str:
@@ -50,9 +50,9 @@ def budget_answer(points: pd.DataFrame, most_kl: float) -> tuple[bool, str]:
     sentences = [] if found else ["No release tried here is both useful and private."]
     for best in useful.head(1).itertuples():
         sentences.append(
-            f"The least leakage at KL below {most_kl:g} is {describe(best)} (KL {best.kl:.2f}): the "
-            f"true token is named {best.recovery:.0%} of the time (95% interval "
-            f"{best.recovery_low:.0%} to {best.recovery_high:.0%})."
+            f"The least leakage at KL below {most_kl:g} is {describe(best)} "
+            f"(KL {best.kl:.2f}): the true token is named {best.recovery:.0%} of the time "
+            f"(95% interval {best.recovery_low:.0%} to {best.recovery_high:.0%})."
         )
     if useful.empty:
         sentences.append(f"None keeps KL below {most_kl:g}.")
@@ -98,14 +98,15 @@ def inversion_sentence(tables: dict[str, pd.DataFrame]) -> str:
     [run], tokens = tables["inversions"].itertuples(), tables["inversion_tokens"]
     counts = ", ".join(f"{n} {status}" for status, n in tokens["status"].value_counts().items())
     return (
-        f"From {describe(run)}: {tokens['correct'].sum()} of {len(tokens)} tokens right ({counts}), "
-        f"in {run.seconds:.1f} s and {tokens['candidates'].sum():,} candidates."
+        f"From {describe(run)}: {tokens['correct'].sum()} of {len(tokens)} tokens right "
+        f"({counts}), in {run.seconds:.1f} s and {tokens['candidates'].sum():,} candidates."
     )
 
 
 def inversion_report(tables: dict[str, pd.DataFrame]) -> str:
     run, columns = tables["inversions"].iloc[0], ["token", "recovered", "status", "candidates"]
     return (
-        f"Prompt:    {run['prompt']}\nRecovered: {run['recovered']}\n{inversion_sentence(tables)}\n\n"
+        f"Prompt:    {run['prompt']}\nRecovered: {run['recovered']}\n"
+        f"{inversion_sentence(tables)}\n\n"
         + tables["inversion_tokens"][columns].to_string(index=False)
     )

@@ -1,8 +1,8 @@
-"""Prompt inversion (SipIt; Nikolaou et al. 2025, "Language Models are Injective and Hence Invertible").
+"""SipIt (Nikolaou et al. 2025, "Language Models are Injective and Hence Invertible").
 
-A state depends only on its token and those before it. So, given the tokens found so far, the next is
-the candidate whose released state matches the observed one. Candidates are tried in the guide's order,
-in batches that double, up to the whole vocabulary. The search is never given the prompt.
+A state depends only on its token and those before it. So, given the tokens found so far, the next
+is the candidate whose released state matches the observed one. Candidates are tried in the guide's
+order, in batches that double, up to the whole vocabulary. The search is never given the prompt.
 """
 
 import math

@@ -70,7 +70,7 @@ def prepare(config: FrontierConfig, context: Context) -> Study:
 
 
 def grid(config: FrontierConfig, layers: list[int], width: int) -> list[Setting]:
-    """Every subspace, rank and number of bits; then noise, at the most bits and on one random draw."""
+    """Every subspace, rank and number of bits; then noise, at the most bits and on one draw."""
     settings = []
     for layer, subspace in product(layers, config.subspaces):
         ks = [width] if subspace == "full" else config.ks

@@ -27,7 +27,8 @@ class Corpus:
 
 def read_corpus(source: str, part: str | None = None, text_column: str | None = None) -> Corpus:
     path = Path(source)
-    name, notes = path.name if path.is_absolute() else source, []
+    name = path.name if path.is_absolute() else source
+    notes: list[str] = []
     if source == BUNDLED_CORPUS:
         name, path = f"{source} (model-generated)", BUNDLED / "corpus" / "english.jsonl"
         source = str(path)

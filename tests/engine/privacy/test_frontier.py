@@ -237,8 +237,9 @@ def test_bad_settings_are_named(tiny, context, changes, field):
 def test_pareto_crossover_and_the_budget_answer():
     points = pd.DataFrame(
         {"subspace": ["behavior", "identity"] * 2, "k": [8, 8, 32, 32], "kl": [3, 0.1, 0.1, 3],
-         "recovery": [0.1, 1, 0.9, 0.2]}
-    ).assign(layer=6, bits=32, noise=0, noise_shape="none", margin_fraction=1, recovery_low=0, recovery_high=1)  # fmt: skip
+         "recovery": [0.05, 1, 0.9, 0.2]}
+    ).assign(layer=6, bits=32, noise=0, noise_shape="none")  # fmt: skip
+    points = points.assign(margin_fraction=1, recovery_low=0, recovery_high=1)
     assert pareto(points, "kl", "recovery").tolist() == [True, False, True, False]
     assert crossover(points, "kl") == near(16)
     found, words = budget_answer(points, 0.5)

@@ -31,9 +31,14 @@ def test_clean_states_give_the_prompt(tiny, context, family, layer, protocol):
 
 @pytest.mark.parametrize(
     "release",
-    [{"subspace": "behavior", "bits": 8}, {"subspace": "fisher"}, {"subspace": "identity", "bits": 6},
-     {"subspace": "random", "noise": 0.02}, {"noise": 0.05, "noise_shape": "fisher"}],
-)  # fmt: skip
+    [
+        {"subspace": "behavior", "bits": 8},
+        {"subspace": "fisher"},
+        {"subspace": "identity", "bits": 6},
+        {"subspace": "random", "noise": 0.02},
+        {"noise": 0.05, "noise_shape": "fisher"},
+    ],
+)
 def test_mild_releases_still_give_the_prompt(tiny, context, release):
     assert inverted(context, model=tiny(), **release)[0]["exact"]
 
