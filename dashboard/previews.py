@@ -1,6 +1,7 @@
 """The sidebar's preview of a source, as the engine reads it."""
 
 from collections import Counter
+from os.path import expanduser
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +11,7 @@ from dashboard.form import Form
 from dashboard.sources import version_of
 from engine.errors import InputError
 from engine.text.corpus import BUNDLED_CORPUS, read_corpus
-from engine.text.labelled import BUNDLED_SETS, labelled_rows, open_table
+from engine.text.labelled import BUNDLED_SETS, NO_GROUPS, labelled_rows, open_table
 from engine.text.tables import SUFFIXES, Table
 
 COLUMNS = ("text_column", "label_column", "group_column")
@@ -33,7 +34,7 @@ def _as_read(
 
 
 def labelled_preview(form: Form) -> None:
-    source, part = str(Path(form.values["data"]).expanduser()), form.values["part"]
+    source, part = expanduser(form.values["data"]), form.values["part"]
     bundled = source in BUNDLED_SETS
     if not bundled and Path(source).suffix.lower() not in SUFFIXES:
         with st.expander("Columns"):  # A dataset is read when the run starts.
@@ -45,7 +46,8 @@ def labelled_preview(form: Form) -> None:
         table = _table(source, part, version_of(source))
         with st.expander("Columns"):
             for name in COLUMNS:
-                form.add(name, list(table.columns), errors_in=summary)
+                extra = [NO_GROUPS] if name == "group_column" else []
+                form.add(name, [*table.columns, *extra], errors_in=summary)
         columns = tuple(form.values[name] for name in COLUMNS)
         rows, classes, notes = _as_read(source, part, version_of(source), columns)
     except (InputError, OSError) as error:
@@ -68,7 +70,7 @@ def _corpus(source: str, part: str | None, column: str | None, version: int) -> 
 
 
 def corpus_preview(form: Form) -> None:
-    source = str(Path(form.values["corpus"]).expanduser())
+    source = expanduser(form.values["corpus"])
     if source != BUNDLED_CORPUS and not Path(source).is_file():
         return  # A folder or a dataset is read when the run starts.
     try:

@@ -20,6 +20,8 @@ from pydantic import (
 from engine.errors import InputError
 
 Preset = Literal["quick", "standard", "paper"]
+# These never mean a path. A folder of the same name is ./code.
+BUILT_IN = ("sentiment", "language", "code", "english", "toy")
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,12 @@ def _pin_path(value: str) -> str:
     """A path that exists becomes absolute, so that it means the same to a worker and later."""
     if not value.strip():
         raise ValueError("cannot be empty")
-    path = Path(value).expanduser()
-    return str(path.resolve()) if os.path.exists(path) else value.strip()  # noqa: PTH110
+    path = os.path.expanduser(value)
+    return (
+        str(Path(path).resolve())
+        if os.path.exists(path) and value not in BUILT_IN
+        else value.strip()
+    )
 
 
 def _listed(value: Any) -> Any:

@@ -88,6 +88,7 @@ def _too_small(corpus: Corpus, has: int, missing: int, held_out: int, setting: s
     needed = has + 1.4 * missing + max(0, 3 * held_out - has)
     return InputError(
         f"{corpus.name} has {has:,} tokens, and these settings need about "
-        f"{max(1000, round(needed, -3)):,.0f} of text that does not repeat. Add text, or lower {setting}.",
+        f"{max(1000, round(needed, -3)):,.0f} of text that does not repeat. "
+        f"Add text, or lower {setting}.",
         "corpus",
     )

@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -120,7 +121,10 @@ def _task(
         ids = groups.cpu().numpy() if isinstance(groups, Tensor) else np.asarray(groups)
         if ids.shape != labels.shape:
             raise InputError(f"groups must be {len(labels)} ids, one per row of X.")
-        groups = torch.from_numpy(np.unique(ids, return_inverse=True)[1])
+        codes, _ = pd.factorize(ids, sort=True)
+        if codes.min() < 0:
+            raise InputError("groups has a missing id.")
+        groups = torch.from_numpy(codes)
     generator = torch.Generator().manual_seed(settings.seed)
     split = stratified_split(classes, settings.test_fraction, generator, groups)
     return Task(features, labels, split, settings)

@@ -33,7 +33,8 @@ class ProbeConfig(ModelConfig):
     label_column: Column = None
     """A column's name, or its number from 1. Inferred when only one fits."""
     group_column: Column = None
-    """Rows that share a value here stay on one side of the split."""
+    """Rows that share a value here stay on one side of the split. A column called group is
+    used unless this is none."""
     site: Annotated[Literal["mlp_post", "resid_post", "attn_out", "mlp_out"], Shown()] = "mlp_post"
     """MLP neurons, residual stream, attention output or MLP output."""
     layers: Annotated[Layers, Shown()] = ("all",)

@@ -1,5 +1,6 @@
 """A probe run: labelled text -> pooled activations -> a sweep per layer and class -> tables."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -46,7 +47,7 @@ def run(config: ProbeConfig, context: Context) -> Outcome:
     activations.extract()
     settings = FitSettings(**config.model_dump(include=set(FitSettings.model_fields)))
     tables = _sweep_layers(config, settings, study, tokens, activations, list(widths), context)
-    described, notes = _describe(data, tokens, limit, study)
+    described, notes = _describe(data, tokens, limit, study, config.test_fraction)
     data_hash = content_key(data.texts, data.labels, data.groups)
     return Outcome(
         model.origin(
@@ -115,7 +116,7 @@ def _sweep_layers(
 
 
 def _describe(
-    data: Labelled, tokens: Tokens, limit: int, study: Study
+    data: Labelled, tokens: Tokens, limit: int, study: Study, test_fraction: float
 ) -> tuple[dict[str, pd.DataFrame], list[str]]:
     """What became of the rows, as tables and as notes."""
     train, test, lines = study.split.train, study.split.test, torch.tensor(data.lines)
@@ -136,6 +137,11 @@ def _describe(
     notes = list(data.notes)
     if account["rows_truncated"]:
         notes.append(f"Cut {account['rows_truncated']} text(s) to their first {limit} tokens.")
+    for label, n_train, n_test in zip(*classes.values(), strict=True):
+        if not 0.5 <= n_test / math.ceil(test_fraction * (n_train + n_test)) <= 2:
+            notes.append(
+                f"Large groups left class {label!r} {n_train} training and {n_test} test rows."
+            )
     if study.validation.test is train:
         notes.append("A class is too small for a validation split: training F1 chose the layer.")
     return {"probe_data": pd.DataFrame([account]), "probe_classes": pd.DataFrame(classes)}, notes

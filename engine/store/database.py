@@ -122,7 +122,7 @@ def _catch_up() -> None:
             try:
                 _insert(connection, folder)
                 target = paths.folder("runs") / folder.name
-            except (ValueError, KeyError, FileNotFoundError, duckdb.DataError) as error:
+            except (ValueError, KeyError, duckdb.DataError, duckdb.BinderException) as error:
                 target = paths.folder("damaged") / folder.name
                 logging.warning("Moved an unreadable run to %s: %s", target, error)
             shutil.rmtree(target, ignore_errors=True)
@@ -133,13 +133,17 @@ def _insert(connection: DuckDBPyConnection, folder: Path) -> None:
     """Add a run's rows in one transaction, unless they are there already."""
     import pyarrow
 
-    manifest = folders.read_manifest(folder)
+    try:
+        manifest, tables = folders.read_manifest(folder), folders.read_arrow(folder)
+    except OSError as error:  # Arrow's word for a damaged file, too.
+        raise ValueError(error) from error
     run_id = manifest.pop("run_id")
-    del manifest["schema_version"]
+    if manifest.pop("schema_version") > schema.VERSION:
+        raise ValueError("it is from a later version of Layerscope")
     if connection.execute("SELECT 1 FROM runs WHERE run_id = ?", [run_id]).fetchall():
         return
     row = {k: json.dumps(v) if isinstance(v, dict) else v for k, v in manifest.items()}
-    tables = folders.read_arrow(folder) | {"runs": pyarrow.Table.from_pylist([row])}
+    tables["runs"] = pyarrow.Table.from_pylist([row])
     if unknown := set(tables) - set(schema.TABLES):
         raise ValueError(f"unknown tables {sorted(unknown)}")
     with connection.cursor() as transaction:  # Closing it without a commit rolls it back.

@@ -41,7 +41,7 @@ def read_corpus(source: str, part: str | None = None, text_column: str | None = 
     else:
         table = read_table(source, part, [text_column] if text_column else [])
         texts, notes = table.columns[choose_text_column(table, text_column)], list(table.notes)
-    texts = [text for text in texts if text.strip()]
+    texts = [text.rstrip() for text in texts if text.strip()]
     keys = (text if len(text) >= SHORTEST_DUPLICATE else n for n, text in enumerate(texts))
     distinct = list(dict(zip(keys, texts, strict=True)).values())
     if not distinct:

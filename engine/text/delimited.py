@@ -43,7 +43,7 @@ def split_rows(text: str, usual: str) -> tuple[list[Row], str]:
         quoted = _quoted_rows(text, "\t")
     except InputError:
         return literal, separator
-    return (quoted if _ragged(quoted) < _ragged(literal) else literal), separator
+    return (quoted if _flaws(quoted) < _flaws(literal) else literal), separator
 
 
 def _quoted_rows(text: str, separator: str) -> list[Row]:
@@ -65,9 +65,11 @@ def _widths(rows: list[list[str]]) -> Counter[int]:
     return Counter(len(cells) for cells in rows if "".join(cells).strip())
 
 
-def _ragged(rows: list[Row]) -> int:
+def _flaws(rows: list[Row]) -> tuple[int, int]:
+    """The rows of an unusual width, then the rows with an empty cell."""
     widths = _widths([row.cells for row in rows])
-    return widths.total() - max(widths.values(), default=0)
+    gaps = sum(any(row.cells) and not all(row.cells) for row in rows)
+    return widths.total() - max(widths.values(), default=0), gaps
 
 
 def _regularity(text: str, separator: str) -> float:

@@ -10,6 +10,7 @@ from engine.paths import BUNDLED
 from engine.text.tables import Table, fold, listing, read_table
 
 BUNDLED_SETS = ("sentiment", "language", "code")
+NO_GROUPS = "none"
 MAX_CLASSES = 100
 MISSING = {"", "n/a", "#n/a"}
 
@@ -39,17 +40,19 @@ def labelled_rows(
 ) -> Labelled:
     """Columns that are not named are inferred, where only one fits."""
     label = table.find(label_column, "label_column") if label_column else None
-    group = table.find(group_column, "group_column") if group_column else None
+    ungrouped = group_column == NO_GROUPS
+    group = table.find(group_column, "group_column") if group_column and not ungrouped else None
     text = choose_text_column(table, text_column, taken=(label, group))
     label = label or _choose_label_column(table, taken=(text, group))
-    group = group or next((name for name in table.named("group") if name != label), None)
+    notes = list(table.notes)
+    if not group_column and (group := next((n for n in table.named("group") if n != label), None)):
+        notes.append(f"Rows with one value of {group!r} stay on one side of the split.")
     if text == label:
         raise InputError(f"{text!r} cannot be both the text and the label.", "label_column")
 
-    texts, spelt = table.columns[text], table.columns[label]
+    texts, spelt = table.columns[text], [cell.strip() for cell in table.columns[label]]
     keys = list(map(class_key, spelt))
-    kept = [row for row, key in enumerate(keys) if texts[row] and key not in MISSING]
-    notes = list(table.notes)
+    kept = [row for row, key in enumerate(keys) if texts[row].strip() and key not in MISSING]
     if len(kept) < len(texts):
         skipped = sorted(set(table.lines) - {table.lines[row] for row in kept})
         notes.append(
@@ -65,15 +68,15 @@ def labelled_rows(
     data = Labelled(
         texts=[texts[row] for row in kept],
         labels=[names[keys[row]] for row in kept],
-        groups=[table.columns[group][row] for row in kept] if group else None,
+        groups=[table.columns[group][row].strip() for row in kept] if group else None,
         lines=[table.lines[row] for row in kept],
         columns=(text, label, group),
         rows_read=len(texts),
         notes=notes,
     )
-    _check_classes(data)
     if table.separator:
-        _check_no_rows_swallowed(data, table.separator, set(names))
+        _check_no_rows_swallowed(table, table.separator, label, set(names))
+    _check_classes(data)
     return data
 
 
@@ -140,18 +143,24 @@ def _check_classes(data: Labelled) -> None:
             )
 
 
-def _check_no_rows_swallowed(data: Labelled, separator: str, classes: set[str]) -> None:
-    """Two stray quote marks make valid CSV of the rows between them, as one long cell."""
-    for text, line in zip(data.texts, data.lines, strict=True):
-        lines = [part for part in text.split("\n") if part]
-        if len(lines) < 2:
-            continue
-        labelled = sum(
-            separator in part and not classes.isdisjoint(map(class_key, part.split(separator)))
-            for part in lines
-        )
-        if labelled >= len(lines) - 1:
-            raise InputError(
-                f"The quote mark that opens on line {line} takes in {len(lines)} lines that look "
-                "like separate rows. Put each text in quotes, and double the quotes inside it."
-            )
+def _check_no_rows_swallowed(table: Table, separator: str, label: str, classes: set[str]) -> None:
+    """Two stray quote marks make valid CSV of the rows between them, as one long cell.
+
+    Its lines then have a class where a row has its label.
+    """
+    width, place = len(table.columns), list(table.columns).index(label)
+    for column, cells in enumerate(table.columns.values()):
+        for cell, line in zip(cells, table.lines, strict=True):
+            if "\n" not in cell:
+                continue
+            rows = [part.split(separator) for part in cell.split("\n") if part]
+            if column <= place:  # The label of the last line is outside the cell, or of the first.
+                found = [row[place - width] for row in rows[:-1] if len(row) > width - place]
+            else:
+                found = [row[place] for row in rows[1:] if len(row) > place + 1]
+            if sum(class_key(value) in classes for value in found) >= max(1, (len(rows) - 1) / 3):
+                raise InputError(
+                    f"The quote mark that opens on line {line} takes in {len(rows)} lines that "
+                    "look like separate rows. Put each text in quotes and double the quotes inside "
+                    "it, or save the table as JSON Lines."
+                )

@@ -14,10 +14,10 @@ import python_calamine
 
 from engine.errors import InputError
 from engine.text.delimited import Row, split_rows
+from engine.text.header import find_start
 
 MAX_BYTES = 500 * 10**6
 MAX_ROWS = 2_000_000
-HEADER_WITHIN = 30
 DELIMITED = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".txt": "\t"}
 SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 ROLE_NAMES = {
@@ -98,7 +98,9 @@ def _cell(value: Any) -> str:
         return str(int(value))
     if isinstance(value, bool | list | dict):
         return json.dumps(value, default=str, ensure_ascii=False)
-    return str(value).strip()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value)
 
 
 def _require_size(n_rows: int, n_bytes: int = 0) -> None:
@@ -196,16 +198,20 @@ def _sheet_rows(path: Path, wanted: str | None) -> list[Row]:
 
 
 def _from_rows(rows: list[Row], expected: Sequence[str], separator: str | None) -> Table:
+    padded = sum(cell != cell.strip() != "" for row in rows for cell in row.cells)
     rows = [Row(line, [cell.strip() for cell in cells]) for line, cells in rows]
     rows = [row for row in rows if any(row.cells)]
     _require_size(len(rows))
-    first, has_header = _find_start(rows, expected)
-    notes = []
+    known = {fold(name) for name in expected if not name.isdecimal()}.union(*ROLE_NAMES.values())
+    first, has_header = find_start([[fold(cell) for cell in row.cells] for row in rows], known)
+    notes = [f"Trimmed white space around {padded:,} cell(s)."] if padded else []
     if first:
         notes.append(
             f"Left out {first} line(s) above the table, from {listing(rows[0].cells[:1])}."
         )
     header, body = (rows[first].cells, rows[first + 1 :]) if has_header else ([], rows[first:])
+    if header and known.isdisjoint(map(fold, header)):
+        notes.append(f"Took line {rows[first].line} as the header: {listing(header)}.")
     if repeats := [row.line for row in body if row.cells == header]:
         notes.append(f"Left out repeats of the header, on line(s) {listing(repeats)}.")
         body = [row for row in body if row.cells != header]
@@ -225,29 +231,3 @@ def _from_rows(rows: list[Row], expected: Sequence[str], separator: str | None) 
     if not has_header:
         notes.append("The table has no header, so its columns are numbered from 1.")
     return Table(columns, [row.line for row in body], notes, separator)
-
-
-def _find_start(rows: list[Row], expected: Sequence[str]) -> tuple[int, bool]:
-    """The table's first row, and whether that row is a header.
-
-    A row of data repeats a value, such as its label, that other rows have in the same column.
-    Above the first such row, the header is the one with the most known column names. Failing
-    that it is the first full row: if that was data after all, its class had only that one row.
-    """
-    counts = Counter((i, fold(cell)) for row in rows for i, cell in enumerate(row.cells) if cell)
-    filled = Counter(sum(map(bool, row.cells)) for row in rows).most_common(1)[0][0]
-    known = {fold(name) for name in expected if not name.isdecimal()}.union(*ROLE_NAMES.values())
-    above = []
-    for index, row in enumerate(rows[:HEADER_WITHIN]):
-        copies = sum(other.cells == row.cells for other in rows)
-        values = [(i, fold(cell)) for i, cell in enumerate(row.cells) if cell]
-        full = len(values) >= min(filled, 2)
-        if full and any(counts[value] > copies for value in values):
-            break
-        if full:
-            above.append((sum(cell in known for _, cell in values), len(values) >= filled, -index))
-    if not above:
-        return index, False
-    n_known, _, first = max(above)
-    prose = max(map(len, rows[-first].cells)) > 60 and not n_known
-    return -first, not prose

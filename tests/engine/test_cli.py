@@ -78,3 +78,10 @@ def test_light_commands_load_no_torch(arguments):
         [sys.executable, "-c", code, *arguments], capture_output=True, text=True
     )
     assert (result.returncode, result.stdout.split()[-1]) == (0, "False")
+
+
+def test_a_folder_never_shadows_a_bundled_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "code").mkdir()
+    names = [ProbeConfig(data=name).data for name in ("code", "./code", "~$lock.xlsx")]
+    assert names == ["code", str(tmp_path / "code"), "~$lock.xlsx"]

@@ -94,6 +94,9 @@ def test_a_damaged_folder_is_set_aside_whole(home):
     publish("good")
     bad = pd.DataFrame({"label": ["a"], "n_train": ["not a number"]})
     bad.to_parquet(home / "inbox" / "bad" / "tables" / "probe_classes.parquet")
+    publish("torn")
+    torn = home / "inbox" / "torn" / "tables" / "checks.parquet"
+    torn.write_bytes(b"PAR1" + bytes(200) + torn.read_bytes()[204:])
     assert own_runs() == ["good"] and (home / "damaged" / "bad").is_dir()
     assert engine.query("FROM checks WHERE run_id = 'bad'").empty
 

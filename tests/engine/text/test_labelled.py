@@ -48,6 +48,8 @@ FORMS = {
     "no-header.csv": as_text(ROWS, header=None),
     "label-first.csv": as_text([row[::-1] for row in ROWS], header=None),
     "own-names.csv": as_text(ROWS, header=("Opinion", "Mood")),
+    "class-as-name.csv": as_text(ROWS, header=("text", "pos")),
+    "unnamed.csv": as_text(ROWS, header=(0, 1)),
     "shouting.csv": as_text(ROWS, header=(" TEXT ", "Label")),
     "title.csv": "Reviews\nExported,Monday\n\n" + CLEAN,
     "gaps.csv": CLEAN.replace("\n", "\n,\n\n"),
@@ -85,6 +87,30 @@ def test_quote_marks_in_a_tsv_never_join_rows(tmp_path):
     assert read(tmp_path / "a.tsv").texts == texts
 
 
+@pytest.mark.parametrize("name", ["a.tsv", "a.csv", "a.jsonl", "a.parquet"])
+def test_code_as_pandas_saves_it_comes_back_whole(tmp_path, name):
+    texts = [f"def f{n}(a, 1, b):\n\treturn {n}" for n in range(6)]
+    if name in ("a.jsonl", "a.parquet"):
+        texts[:2] = " cat", "cat"
+    table, path = pd.DataFrame({"label": [0, 1] * 3, "text": texts}), tmp_path / name
+    if name == "a.parquet":
+        table.assign(text=[text.encode() for text in texts]).to_parquet(path)
+    elif name == "a.jsonl":
+        table.to_json(path, lines=True, orient="records")
+    else:
+        table.to_csv(path, sep="," if name == "a.csv" else "\t", index=False)
+    assert read(path).texts == texts
+
+
+def test_guesses_are_noted_and_a_group_column_can_be_turned_off(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("great film,typo\n" + as_text(ROWS, header=None))
+    assert read(path).notes == ["Took line 1 as the header: 'great film', 'typo'."]
+    path.write_text(as_text([(*row, "g") for row in ROWS], ("text", "label", "group")))
+    assert read(path).groups == ["g"] * 6 and "'group'" in read(path).notes[0]
+    assert read(path, None, None, "none").groups is None
+
+
 def test_spellings_merge_and_skips_are_reported(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("text,label\na,Positive\nb,positive \nc,Positive\nd,1\ne,1.0\n,1\nf,\ng,N/A\n")
@@ -100,6 +126,11 @@ def test_spellings_merge_and_skips_are_reported(tmp_path):
         (CLEAN + "stray, comma,pos\n", "Line 8 has 3 cells"),
         (CLEAN + '"never closed,pos\n', "Line 8 has a quote mark"),
         (CLEAN + '"opens,pos\nmiddle,neg\ncloses",pos\n', "opens on line 8"),
+        (CLEAN + '"opens,pos\nno label,\ncloses",pos\n', "opens on line 8"),
+        (
+            't,label,text\n"a,x,u v\nb,y,u w\nc",x,u x\nd,x,u y\ne,y,u z\nf,y,v z\n',
+            "opens on line 2",
+        ),
         (CLEAN + "typo,poss\n", r"'poss' has only one row \(line 8\)"),
         ("text,label\na,x\nb,x\n", "1 different label"),
         ("text,label\n", "no rows"),
