@@ -100,7 +100,7 @@ def _frontier(inputs: Inputs) -> tuple[float, float, float]:
 
     def leakage(layers: list[int], chosen: dict) -> float:
         candidates = Candidates(model, layers, 16)
-        return timed(prefix_leakage, candidates, layers, prefix, token, chosen, 0, progress).seconds
+        return timed(prefix_leakage, candidates, prefix, token, chosen, 0, progress).seconds
 
     middle = {s: r for s, r in releases.items() if s.layer == layers[0] and s.bits == 8}
     one = {s: r for s, r in middle.items() if (s.subspace, s.k) == ("behavior", 128)}

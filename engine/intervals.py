@@ -19,9 +19,11 @@ def resampled_means(
     flat = values.reshape(-1, len(documents)).cpu().double()
     sums = flat.new_zeros(len(sizes), len(flat)).index_add_(0, documents, flat.T)
     generator = torch.Generator().manual_seed(seed)
-    picks = torch.randint(len(sizes), (DRAWS, len(sizes)), generator=generator)
-    counts = torch.zeros(picks.shape, dtype=torch.float64).scatter_(1, picks, 1, reduce="add")
-    means = counts @ sums / (counts @ sizes.double())[:, None]
+    means = flat.new_empty(DRAWS, len(flat))
+    for mean in means:
+        picks = torch.randint(len(sizes), (len(sizes),), generator=generator)
+        counts = picks.bincount(minlength=len(sizes))
+        torch.div(counts.double() @ sums, (counts * sizes).sum(), out=mean)
     if len(sizes) < 2:
         means.fill_(torch.nan)
     return torch.cat([flat.mean(1)[None], means]).view(-1, *values.shape[:-1])
@@ -42,4 +44,5 @@ def wilson_interval(share: Any, n: int) -> tuple[Any, Any]:
         share + Z**2 / (2 * n),
         Z * (share * (1 - share) / n + (Z / (2 * n)) ** 2) ** 0.5,
     )
-    return (middle - spread) / (1 + Z**2 / n), (middle + spread) / (1 + Z**2 / n)
+    low, high = ((middle + sign * spread) / (1 + Z**2 / n) for sign in (-1, 1))
+    return low.clip(0, 1), high.clip(0, 1)

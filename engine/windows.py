@@ -14,6 +14,7 @@ from engine.text.corpus import Corpus
 
 SHARED_RUN = 24  # No run of this many tokens is in two parts.
 DOCUMENTS_AT_ONCE = 32
+MOST_REMEMBERED = 500_000  # Runs of training text. Past this, a sample of them finds repeats.
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ def cut_windows(
     documents = zip(order, _encoded(model, [corpus.documents[n] for n in order]), strict=True)
     run, n_tokens = min(SHARED_RUN, length), 0
     taken: set[tuple[int, ...]] = set()
+    seen: set[int] = set()
+    sampling = 1 + n_training * length // MOST_REMEMBERED
     parts = []
     for index, count in enumerate(counts):
         training = index == len(counts) - 1
@@ -62,6 +65,8 @@ def cut_windows(
             n_tokens += len(ids)
             cuts = [tuple(ids[n : n + length]) for n in range(0, len(ids) - length + 1, length)]
             fresh = [c for c in cuts if model.bos not in c and taken.isdisjoint(_runs(c, run))]
+            if training:
+                fresh = [window for window in fresh if _is_new(window, run, seen, sampling)]
             most = len(fresh) if training else held_out[index].per_document
             found |= dict.fromkeys(draw.sample(fresh, min(most, len(fresh))), document)
         kept = list(found.items())[:count]
@@ -81,6 +86,14 @@ def _encoded(model: Model, texts: list[str]) -> Iterator[list[int]]:
 
 def _runs(window: tuple[int, ...], run: int) -> Iterator[tuple[int, ...]]:
     return (window[start : start + run] for start in range(len(window) - run + 1))
+
+
+def _is_new(window: tuple[int, ...], run: int, seen: set[int], sampling: int) -> bool:
+    """Whether a window is more than a shifted copy of those seen, which it then joins."""
+    marks = [mark for mark in map(hash, _runs(window, run)) if mark % sampling == 0]
+    repeated = sum(mark in seen for mark in marks)
+    seen.update(marks)
+    return repeated <= len(marks) / 2
 
 
 def _too_small(corpus: Corpus, has: int, missing: int, held_out: int, setting: str) -> InputError:

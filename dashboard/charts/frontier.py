@@ -22,8 +22,9 @@ TITLES = {
     "agreement": "Top-1 agreement",
     "margin_fraction": "Share of the full margin",
     "recovery": "Recovery of the true token",
+    "informed_recovery": "Recovery with the model's predictions too",
 }
-SHARES = ("agreement", "margin_fraction", "recovery")
+SHARES = ("agreement", "margin_fraction", "recovery", "informed_recovery")
 K_TITLE = "k (directions), log scale"
 STATUS = {"exact": "result", "ambiguous": "control", "failed": "second rival"}
 PER_ROW = 10

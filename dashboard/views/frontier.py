@@ -10,7 +10,11 @@ from engine.config import layer_name
 from engine.privacy.report import USEFUL_KL, budget_answer, sizes_sentence
 
 UTILITY = {"kl": "KL", "dppl": "dPPL", "agreement": "Top-1 agreement"}
-LEAKAGE = {"recovery": "Recovery", "margin_fraction": "Margin"}
+LEAKAGE = {
+    "recovery": "Recovery",
+    "informed_recovery": "Informed recovery",
+    "margin_fraction": "Margin",
+}
 
 
 def page(run: Run) -> None:

@@ -27,7 +27,7 @@ def page(run: Run) -> None:
         column.metric(
             f"{title}: mean KL",
             f"{kl:.3f} nats",
-            f"95% interval {low:.3f} to {high:.3f}",
+            f"95% interval {low:.3f} to {high:.3f}" if low <= high else "one document: no interval",
             delta_color="off",
             delta_arrow="off",
             help="On held-out text, averaged over the layers before the last.",

@@ -35,7 +35,8 @@ def require_same_weights(model: Model, signature: Tensor, field: str) -> None:
         raise InputError(f"This lens was made for other weights than those of {model.name}.", field)
 
 
-def read_checkpoint(folder: Path, model: Model, n_blocks: int) -> Translators:
+def read_checkpoint(folder: Path, model: Model, n_blocks: int) -> tuple[Translators, list[str]]:
+    """The lens, and a note if the checkpoint cannot prove which weights it was made for."""
     width = model.head.weight.shape[1]
     try:
         config = json.loads((folder / "config.json").read_bytes())
@@ -53,13 +54,18 @@ def read_checkpoint(folder: Path, model: Model, n_blocks: int) -> Translators:
         message = f"{folder} is not a tuned-lens checkpoint ({type(error).__name__}: {error})."
         raise InputError(message, "checkpoint") from error
 
+    notes = []
     if signature is not None:
         require_same_weights(model, signature, "checkpoint")
         matches = True
     elif config.get("unembed_hash"):
         matches = config["unembed_hash"] == unembed_hash(model)
+        notes.append(f"The lens for {made_for} was matched by unembedding only, not by blocks.")
     else:
         matches = Path(made_for).name.lower() == Path(model.name).name.lower()
+        revision = config.get("base_model_revision") or "main"
+        matches &= revision in (model.revision or "main", model.weights)
+        notes.append(f"The lens for {made_for} was matched by name and revision only.")
     if not matches or size != (n_blocks, width):
         message = f"This lens was made for other weights ({made_for}) than those of {model.name}."
         raise InputError(message, "checkpoint")
@@ -72,7 +78,7 @@ def read_checkpoint(folder: Path, model: Model, n_blocks: int) -> Translators:
                 target += value
             elif name == "weight" or config.get("bias", True):
                 raise InputError(f"params.pt has no {layer}.{name} of its size.", "checkpoint")
-    return lens.to(model.device)
+    return lens.to(model.device), notes
 
 
 def write_checkpoint(run: StoredRun, folder: Path) -> None:

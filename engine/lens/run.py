@@ -48,14 +48,14 @@ def run(config: LensConfig, context: Context) -> Outcome:
 
     n_train, curve = train.tokens[:, :-1].numel(), []
     if config.checkpoint:
-        lens = read_checkpoint(Path(config.checkpoint), model, shape.n_layers)
+        lens, notes = read_checkpoint(Path(config.checkpoint), model, shape.n_layers)
     else:
         states = torch.cat(list(shards(validation, reused=False)), dim=1)
         training = shards(train, reused=config.epochs > 0)
         fit = fit_translators(
             training, n_train, states, head, config.epochs, config.seed, context.progress
         )
-        lens, curve = fit.translators, fit.curve
+        lens, curve, notes = fit.translators, fit.curve, []
     held_out = HeldOut(
         shards(test, reused=False),
         documents=test.documents.repeat_interleave(test.tokens.shape[1] - 1),
@@ -72,7 +72,7 @@ def run(config: LensConfig, context: Context) -> Outcome:
         model.origin(corpus.name, content_key(corpus.documents)),
         _tables(report, n_train, held_out.documents),
         report.checks,
-        corpus.notes,
+        corpus.notes + notes,
         {"lens": vars(lens) | made_for},
     )
 
@@ -84,7 +84,7 @@ def split_corpus(config: LensConfig, model: Model, corpus: Corpus, context: int)
     counts = [math.ceil(size / window) for size in sizes]
     if config.checkpoint:
         counts[1:] = [0, 0]
-    per_document = max(1, round(HELD_OUT_PER_DOCUMENT / window))
+    per_document = max(1, min(round(HELD_OUT_PER_DOCUMENT / window), counts[0] // 8))
     parts = [Part(count, per_document) for count in counts[:2]]
     setting = "train_tokens and eval_tokens"
     return cut_windows(model, corpus, window + 1, parts, counts[2], config.seed, setting)

@@ -20,13 +20,15 @@ ROUNDING = {"float32": 2e-3, "bfloat16": 5e-2, "float16": 1e-2}
 
 class Candidates:
     def __init__(self, model: Model, layers: Sequence[int], longest_prefix: int) -> None:
-        self._model, self._layers = model, layers
+        self._model, self.layers = model, list(layers)
         self.vocabulary = model.vocabulary
-        sample = self.vocabulary[torch.arange(longest_prefix + 8) * 389 % len(self.vocabulary)]
-        prefix, tokens = sample.split([longest_prefix, 8])
+        size = longest_prefix + PER_ROW
+        sample = self.vocabulary[torch.arange(size) * 389 % len(self.vocabulary)]
+        prefix, row = sample.split([longest_prefix, PER_ROW])
+        tokens = row[-8:]  # A local attention window fails first at the end of a full row.
         plain = self._plain(prefix, tokens)
         try:
-            gap = _relative_gap(self._packed(prefix, tokens), plain)
+            gap = _relative_gap(self._packed(prefix, row)[:, -8:], plain)
         except (RuntimeError, TypeError, ValueError, IndexError):
             gap = math.inf
         self.packs = gap <= ROUNDING[model.dtype]
@@ -34,6 +36,10 @@ class Candidates:
         self.rounding = (
             gap if self.packs else _relative_gap(self._plain(prefix, tokens[:1]), plain[:, :1])
         )
+
+    def prior(self, prefix: Int[Tensor, " position"]) -> Float[Tensor, " vocabulary"]:
+        """The model's own logits for the next token."""
+        return self._model.logits(prefix[None])[0, -1]
 
     def states(
         self, prefix: Int[Tensor, " position"], tokens: Int[Tensor, " candidate"]
@@ -49,7 +55,7 @@ class Candidates:
 
     def _plain(self, prefix: Tensor, tokens: Tensor) -> Tensor:
         rows = torch.cat([prefix.expand(len(tokens), -1), tokens[:, None]], dim=1)
-        return torch.stack(self._model.read(rows, "resid_post", self._layers, lambda x: x[:, -1]))
+        return torch.stack(self._model.read(rows, "resid_post", self.layers, lambda x: x[:, -1]))
 
     def _packed(self, prefix: Tensor, tokens: Tensor) -> Tensor:
         n_rows = math.ceil(len(tokens) / PER_ROW)
@@ -63,7 +69,7 @@ class Candidates:
         states = self._model.read(
             rows,
             "resid_post",
-            self._layers,
+            self.layers,
             lambda x: x[:, start:].flatten(0, 1)[: len(tokens)],
             attention_mask=mask.expand(n_rows, 1, -1, -1),
             position_ids=place.clamp(max=start).expand(n_rows, -1),

@@ -103,5 +103,7 @@ class InvertConfig(CorpusConfig):
     """fisher puts more noise on the coordinates that matter less to the loss."""
     protocol: Protocol = "centered"
     """As for a frontier."""
+    n_calibration: int = Field(default=2048, ge=8, le=10**6)
+    """As for a frontier. Clean states need none."""
     frontier: str | None = None
     """The id of a frontier run. Its model, protocol and calibration are used instead."""

@@ -79,7 +79,7 @@ def _frontier(config: InvertConfig, parent: StoredRun | None) -> FrontierConfig:
     """The frontier whose calibration defines the release."""
     if parent:
         return FrontierConfig(**parent.manifest["config"])
-    shared = config.model_dump(include={*CorpusConfig.model_fields, "protocol"})
+    shared = config.model_dump(include={*CorpusConfig.model_fields, "protocol", "n_calibration"})
     return FrontierConfig(
         **shared, layers=(config.layer,), ks=(config.k,), subspaces=(config.subspace,)
     )

@@ -15,6 +15,7 @@ PRIVATE_RECOVERY = 0.1  # A release that gives the token away more often is not 
 def describe(point: Any) -> str:
     """A release in words."""
     words = "the full state" if point.subspace == "full" else f"{point.subspace} at k = {point.k}"
+    words += f" (draw {point.draw})" * bool(point.draw)
     words += f", {point.bits} bits" * (point.bits != UNQUANTISED)
     words += f", {point.noise_shape} noise {point.noise:g}" * bool(point.noise)
     return f"{words}, at layer {layer_name(point.layer)}"
@@ -43,25 +44,36 @@ def crossover(points: pd.DataFrame, metric: str) -> float | None:
 
 
 def budget_answer(points: pd.DataFrame, most_kl: float) -> tuple[bool, str]:
-    """Whether a release is both useful and private, and the least leakage within the budget."""
-    useful = points[points["kl"] <= most_kl].sort_values(["recovery", "margin_fraction", "kl"])
-    private = points[points["recovery"] < PRIVATE_RECOVERY].sort_values("kl")
-    found = len(useful) > 0 and useful["recovery"].iloc[0] < PRIVATE_RECOVERY
-    sentences = [] if found else ["No release tried here is both useful and private."]
+    """Whether a release is shown to be both useful and private, and the least leakage in budget.
+
+    Exposure is the worse of plain recovery and of what the release adds to an informed guess.
+    """
+    points = points[points["draw"] == 0]  # The luckiest of several random draws is no advice.
+    gain = points["informed_recovery"] - points["blind_recovery"]
+    points = points.assign(exposure=np.maximum(points["recovery"], gain))
+    useful = points[points["kl"] <= most_kl].sort_values(["exposure", "margin_fraction", "kl"])
+    hidden = points[points["exposure"] < PRIVATE_RECOVERY].sort_values("kl")
+    hopeful = hidden[hidden["kl"] <= most_kl]
+    shown = bool((hopeful["recovery_high"] < PRIVATE_RECOVERY).any())
+    if hopeful.empty:
+        sentences = ["No release tried here is both useful and private."]
+    else:
+        sentences = [] if shown else ["Too few prefixes to call a release private: use 40 or more."]
     for best in useful.head(1).itertuples():
         sentences.append(
-            f"The least leakage at KL below {most_kl:g} is {describe(best)} "
-            f"(KL {best.kl:.2f}): the true token is named {best.recovery:.0%} of the time "
-            f"(95% interval {best.recovery_low:.0%} to {best.recovery_high:.0%})."
+            f"The least leakage at KL below {most_kl:g} is {describe(best)} (KL {best.kl:.2f}). "
+            f"The nearest code names the true token {best.recovery:.0%} of the time (95% interval "
+            f"{best.recovery_low:.0%} to {best.recovery_high:.0%}); with the model's predictions "
+            f"too, {best.informed_recovery:.0%}; the predictions alone, {best.blind_recovery:.0%}."
         )
     if useful.empty:
         sentences.append(f"None keeps KL below {most_kl:g}.")
-    for cheapest in private.head(0 if found else 1).itertuples():
+    for cheapest in hidden.head(int(hopeful.empty)).itertuples():
         sentences.append(
             f"Recovery falls below {PRIVATE_RECOVERY:.0%} only from KL {cheapest.kl:.2f}, with "
             f"{describe(cheapest)}."
         )
-    return bool(found), " ".join(sentences)
+    return shown, " ".join(sentences)
 
 
 def sizes_sentence(data: pd.DataFrame) -> str:

@@ -13,7 +13,7 @@ from engine.model.candidates import Candidates
 from engine.outcome import Check, Context, Outcome
 from engine.privacy.calibration import model_input
 from engine.privacy.config import FrontierConfig
-from engine.privacy.leakage import prefix_leakage
+from engine.privacy.leakage import FOUND, prefix_leakage
 from engine.privacy.release import Release, Setting, build_releases
 from engine.privacy.study import Study, grid, prepare
 from engine.privacy.utility import BATCH_TOKENS, window_utility
@@ -111,13 +111,13 @@ def _leakage(
     def sweep(row: Tensor) -> dict[str, Tensor]:
         seed = int(content_key(config.seed, row)[:15], 16)
         arguments = (row[:-1], int(row[-1]), releases, seed, context.progress)
-        return {"found": prefix_leakage(candidates, layers, *arguments)}
+        return {"found": prefix_leakage(candidates, *arguments)}
 
     tables = []
     for prefix, (row, row_key) in enumerate(zip(rows, keys, strict=True)):
         table = pd.DataFrame(list(releases)).assign(prefix=prefix)
         found = context.cache.remember(row_key, partial(sweep, row))["found"]
-        table[["margin", "collisions", "rival_id", "recovery"]] = found.numpy()
+        table[FOUND] = found.numpy()
         tables.append(table.astype({"collisions": int, "rival_id": int}))
     margins = pd.concat(tables, ignore_index=True)
     labels = {token: model.token_label(int(token)) for token in set(margins["rival_id"])}
@@ -130,7 +130,7 @@ def _summarise(margins: pd.DataFrame) -> pd.DataFrame:
         margin_p10=("margin", lambda values: values.quantile(0.1)),
         margin_p90=("margin", lambda values: values.quantile(0.9)),
         collisions=("collisions", "sum"),
-        recovery=("recovery", "mean"),
+        **{name: (name, "mean") for name in FOUND if name.endswith("recovery")},
     )
     full = table.query("subspace == 'full' and bits == 32 and noise == 0").set_index("layer")
     table["margin_fraction"] = table["margin_median"] / table["layer"].map(full["margin_median"])

@@ -7,7 +7,7 @@ order, in batches that double, up to the whole vocabulary. The search is never g
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -45,8 +45,12 @@ class Search:
     ) -> Iterator[Found]:
         """A token for each released state. `start` is what comes before them: a BOS, or nothing."""
         prefix, budget = list(start), len(self._candidates.vocabulary)
+        doubtful = False
         for code in released - self._release.project.center:
             found = self._next_token(torch.tensor(prefix, dtype=torch.int64), code, budget)
+            if found.status == "exact" and doubtful:  # A match proves nothing after a guess.
+                found = replace(found, status="ambiguous")
+            doubtful = found.status != "exact"
             prefix.append(found.token)
             budget = min(budget, AFTER_A_FAILURE) if found.status == "failed" else budget
             self._progress.advance()

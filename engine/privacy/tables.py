@@ -9,11 +9,12 @@ FRONTIER_TABLES = {
         {_RELEASE}, dppl DOUBLE, dppl_low DOUBLE, dppl_high DOUBLE, kl DOUBLE, kl_low DOUBLE,
         kl_high DOUBLE, agreement DOUBLE, agreement_low DOUBLE, agreement_high DOUBLE,
         margin_median DOUBLE, margin_p10 DOUBLE, margin_p90 DOUBLE, margin_fraction DOUBLE,
-        collisions INTEGER, recovery DOUBLE, recovery_low DOUBLE, recovery_high DOUBLE
+        collisions INTEGER, recovery DOUBLE, recovery_low DOUBLE, recovery_high DOUBLE,
+        informed_recovery DOUBLE, blind_recovery DOUBLE
     """,
     "frontier_margins": f"""
         {_RELEASE}, prefix INTEGER, margin DOUBLE, collisions INTEGER, rival VARCHAR,
-        rival_id INTEGER, recovery DOUBLE
+        rival_id INTEGER, recovery DOUBLE, informed_recovery DOUBLE, blind_recovery DOUBLE
     """,
     "frontier_prefixes": "prefix INTEGER, text VARCHAR, token VARCHAR, token_id INTEGER",
     "frontier_spectrum": "layer INTEGER, rank INTEGER, eigenvalue DOUBLE, energy DOUBLE",

@@ -32,10 +32,11 @@ def read_corpus(source: str, part: str | None = None, text_column: str | None = 
     if source == BUNDLED_CORPUS:
         name, path = f"{source} (model-generated)", BUNDLED / "corpus" / "english.jsonl"
         source = str(path)
-    if files := _plain_files(path):
+    if not (text_column or part) and (files := _plain_files(path)):
         if sum(file.stat().st_size for file in files) > MAX_BYTES:
             raise InputError(f"{name} is larger than the limit of {MAX_BYTES // 10**6} MB.")
         texts = ["\n".join(_paragraphs(read_text(file), notes)) for file in files]
+        notes.append(f"Read {len(files):,} text file(s), and no other kind.")
     elif path.is_file() and path.suffix.lower() in (*PLAIN_SUFFIXES, "") and not text_column:
         texts = _paragraphs(read_text(path), notes)
     else:
@@ -60,7 +61,7 @@ def _plain_files(folder: Path) -> list[Path]:
         and not any(part.startswith(".") for part in file.relative_to(folder).parts)
         and file.is_file()
     ]
-    return found if any(file.stem.lower() != "readme" for file in found) else []
+    return found if any(file.stem.lower() not in ("readme", "license") for file in found) else []
 
 
 def _paragraphs(text: str, notes: list[str]) -> list[str]:

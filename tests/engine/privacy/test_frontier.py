@@ -146,16 +146,44 @@ def test_recovery_under_noise_equals_simulating_the_attacker(tiny, monkeypatch):
         )
         for level in (0.01, 0.3, 1.0)
     }
-    found = leakage.prefix_leakage(candidates, [1], prefix, 99, releases, 0, Progress())[:, 3]
+    found = leakage.prefix_leakage(candidates, prefix, 99, releases, 0, Progress())
     states, generator = (
         candidates.states(prefix, model.vocabulary)[0],
         torch.Generator().manual_seed(1),
     )
-    for recovery, release in zip(found, releases.values(), strict=True):
+    prior = reference(tiny())[0](prefix[None]).logits[0, -1, :N_TOKENS]
+    for (recovery, informed, blind), (setting, release) in zip(
+        found[:, 3:], releases.items(), strict=True
+    ):
         observed = release(states[99].expand(4000, -1), generator)
-        guesses = torch.cdist(observed / shape, states / shape).argmin(1)
-        assert recovery == near((guesses == 99).float().mean(), abs=0.04)
-    assert found[0] == 1 and 0.02 < found[2] < found[1] < 0.98
+        misfit = torch.cdist(observed / shape, states / shape).square() / (2 * setting.noise**2)
+        assert recovery == near((misfit.argmin(1) == 99).float().mean(), abs=0.03)
+        assert informed == near(((prior - misfit).argmax(1) == 99).float().mean(), abs=0.03)
+        assert blind == (prior.argmax() == 99)
+    assert found[0, 3] == 1 and 0.02 < found[2, 3] < found[1, 3] < 0.98
+
+    nothing = {
+        Setting(1, "identity", 32): Release(
+            Projection(torch.zeros(32), *torch.eye(32).expand(2, -1, -1), True)
+        )
+    }
+    for token, guessed in ((int(prior.argmax()), 1), (int(prior.argmin()), 0)):
+        [found] = leakage.prefix_leakage(candidates, prefix, token, nothing, 0, Progress()).tolist()
+        assert found[:2] == [0, N_TOKENS - 1] and found[3:] == [0, guessed, guessed]
+
+
+def test_local_attention_is_not_packed_past_its_window(tiny):
+    local = {
+        "attention_types": ((("local",), 3),),
+        "window_size": 64,
+        "max_position_embeddings": 512,
+    }
+    model, prefix = open_model(tiny("gpt_neo", **local), None, FrontierConfig()), torch.arange(16)
+    rows = torch.cat([prefix.expand(N_TOKENS, -1), model.vocabulary[:, None]], dim=1)
+    found = Candidates(model, [1], 16).states(prefix, model.vocabulary)[0]
+    torch.testing.assert_close(
+        found, model.read(rows, "resid_post", [1])[0][:, -1], atol=1e-3, rtol=0
+    )
 
 
 def test_a_tie_is_a_collision_and_no_recovery(tiny, context):
@@ -239,10 +267,14 @@ def test_pareto_crossover_and_the_budget_answer():
         {"subspace": ["behavior", "identity"] * 2, "k": [8, 8, 32, 32], "kl": [3, 0.1, 0.1, 3],
          "recovery": [0.05, 1, 0.9, 0.2]}
     ).assign(layer=6, bits=32, noise=0, noise_shape="none")  # fmt: skip
-    points = points.assign(margin_fraction=1, recovery_low=0, recovery_high=1)
+    points = points.assign(margin_fraction=1, recovery_low=0, recovery_high=0.09, draw=0)
+    points = points.assign(informed_recovery=0.35, blind_recovery=0.3)
     assert pareto(points, "kl", "recovery").tolist() == [True, False, True, False]
     assert crossover(points, "kl") == near(16)
     found, words = budget_answer(points, 0.5)
     assert not found and words.startswith("No release tried here is both useful and private.")
     assert "behavior at k = 32" in words and "only from KL 3.00" in words
     assert budget_answer(points, 3)[0] and "None keeps" in budget_answer(points, 0)[1]
+    unsure, informed = points.assign(recovery_high=0.4), points.assign(informed_recovery=0.6)
+    assert budget_answer(unsure, 3)[1].startswith("Too few") and not budget_answer(unsure, 3)[0]
+    assert budget_answer(informed, 3)[1].startswith("No release")

@@ -53,6 +53,12 @@ def test_a_release_that_hides_the_token_is_never_called_exact(tiny, context, rel
     assert "exact" not in set(tokens["status"])
 
 
+def test_a_match_after_a_guess_is_not_called_exact(tiny, context):
+    prompt = "The meeting is at noon, behind the old library."
+    exact = inverted(context, model=tiny(), layer=2, bits=2, prompt=prompt)[1]["status"] == "exact"
+    assert exact.is_monotonic_decreasing and not exact.all()
+
+
 def test_a_useless_guide_falls_back_on_the_whole_vocabulary(tiny, context, monkeypatch):
     monkeypatch.setattr(Guide, "scores", lambda self, _: torch.arange(len(self.embeddings)).float())
     summary, tokens = inverted(context, model=tiny())

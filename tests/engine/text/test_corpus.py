@@ -81,6 +81,12 @@ def test_a_small_corpus_is_refused_with_a_size_that_is_enough(tiny, tmp_path):
     assert len(cut_windows(model, enough, 64, [Part(8, 4)], 200, 0, "")[1].tokens) == 200
 
 
+def test_shifted_copies_do_not_count_as_more_text(tiny, tmp_path):
+    looped = read_corpus(written(tmp_path, "loop.txt", " ".join(TEXTS[:8] * 60)))
+    with pytest.raises(InputError, match="does not repeat"):
+        cut_windows(open_model(tiny(), None, LensConfig()), looped, 64, [], 500, 0, "")
+
+
 def test_an_empty_or_missing_corpus_is_named(tmp_path):
     with pytest.raises(InputError, match="empty.txt has no text"):
         read_corpus(written(tmp_path, "empty.txt", "\n \n"))
