@@ -39,7 +39,7 @@ def _axis(metric: str, values: pd.Series) -> dict[str, Any]:
     if metric in SHARES:
         scale = alt.Scale(domain=[0, max(1, values.max())], padding=8, nice=False)
         return {"title": TITLES[metric], "scale": scale, "axis": alt.Axis(format=".0%")}
-    return {"title": f"{TITLES[metric]}, log-like scale", **spread_scale(values)}
+    return {"title": f"{TITLES[metric]}, log-like", **spread_scale(values)}
 
 
 def spectrum_chart(spectrum: pd.DataFrame) -> Layered:
@@ -54,7 +54,7 @@ def spectrum_chart(spectrum: pd.DataFrame) -> Layered:
         tooltip=[alt.Tooltip("rank:Q", title="k"), alt.Tooltip("energy:Q", format=".1%")],
     )
     lines = base.mark_line().encode(strokeDash=dashes)
-    return alt.layer(lines, base.mark_circle(opacity=0)).properties(height=340)
+    return alt.layer(lines, base.mark_circle(opacity=0)).properties(height=390)
 
 
 def against_k(points: pd.DataFrame, metric: str) -> Layered:
@@ -88,7 +88,7 @@ def against_k(points: pd.DataFrame, metric: str) -> Layered:
         layers.append(mark.mark_rule(color=NEUTRAL, strokeDash=[3, 3]))
         text = mark.mark_text(color=NEUTRAL, align="left", dx=4, baseline="top")
         layers.append(text.encode(text="words:N", y=alt.value(2)))
-    return alt.layer(*layers).properties(height=340)
+    return alt.layer(*layers).properties(height=390)
 
 
 def margin_distributions(margins: pd.DataFrame) -> Layered:
@@ -109,7 +109,7 @@ def margin_distributions(margins: pd.DataFrame) -> Layered:
         x=alt.X("margin:Q", title=title), tooltip=tooltip
     )
     median = base.mark_tick(thickness=3, size=26).encode(x=alt.X("median(margin):Q", title=title))
-    return alt.layer(dots, median).properties(height=340)
+    return alt.layer(dots, median).properties(height=390)
 
 
 def frontier_chart(points: pd.DataFrame, cost: str, leak: str, most_kl: float) -> Layered:

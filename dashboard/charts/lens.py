@@ -40,7 +40,7 @@ def layer_chart(layers: pd.DataFrame, metric: str = "kl") -> Layered:
     # The logit lens at the embedding can be ten times all the rest.
     scale: dict[str, Any] = {"title": METRICS[metric]}
     if metric in ("kl", "loss"):
-        scale = {"title": f"{METRICS[metric]}, log-like scale", **spread_scale(table["value"])}
+        scale = {"title": f"{METRICS[metric]}, log-like", **spread_scale(table["value"])}
     y = alt.Y("value:Q", **scale)
     main = base.transform_filter(alt.datum.lens != "untrained")
     bands = main.mark_area(opacity=0.25).encode(y=alt.Y("low:Q", **scale), y2="high:Q")

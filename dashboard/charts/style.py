@@ -34,6 +34,7 @@ def series(field: str, roles: Mapping[str, str]) -> tuple[alt.Color, alt.StrokeD
         symbolOpacity=1,
         symbolSize=400,
         labelLimit=260,
+        columns=3 if len(roles) > 4 else 0,
     )
     return (
         alt.Color(f"{field}:N", scale=alt.Scale(domain=list(roles), range=colours), legend=legend),
