@@ -11,7 +11,8 @@ from engine.jobs import queue, records
 
 
 def sidebar(path: str) -> None:
-    job_cards("sidebar", ended=1)
+    if not st.session_state.get("started"):
+        job_cards("sidebar", ended=1)
     own = next((kind for kind, view in VIEWS.items() if view.path == path), None)
     if own and st.session_state.get("last-page") != path:
         st.session_state["analysis"] = own
@@ -33,10 +34,14 @@ def _new_run() -> None:
     if config and last and last.field and last.config == config.model_dump(mode="json"):
         form.errors.setdefault(last.field, last.message)  # What only the model could tell.
     form.show_errors()
-    icon = ":material/play_arrow:"
-    if (
-        st.button("Start run", type="primary", icon=icon, width="stretch", disabled=blocked)
-        and config
-    ):
+    jobs = st.container()
+    pressed = st.button(
+        "Start run", type="primary", icon=":material/play_arrow:", width="stretch", disabled=blocked
+    )
+    if pressed and config:
         queue.submit(config)
-        st.toast("Started. Its progress is at the top of the sidebar.", icon=icon)
+        st.session_state["started"] = True
+        st.rerun()
+    if st.session_state.get("started"):  # Here, since the top may be scrolled out of sight.
+        with jobs:
+            job_cards("sidebar", ended=1)
