@@ -25,6 +25,7 @@ def test_the_worker_runs_fails_cancels_and_is_replaced_when_killed(tiny, pairs, 
         queue.submit, (ProbeConfig(model=tiny(), data=pairs, ks=[500]), slow, quick, slow, quick)
     )
     records.cancel(unstarted.id)
+    assert len(workers_of(home)) == 1
     assert (ended(bad).state, ended(bad).field) == ("failed", "ks")
 
     wait_for(lambda: state_of(cancelled).stage.startswith("Fitting"))
@@ -32,7 +33,8 @@ def test_the_worker_runs_fails_cancels_and_is_replaced_when_killed(tiny, pairs, 
     assert ended(cancelled).state == ended(unstarted).state == "cancelled"
 
     wait_for(lambda: state_of(killed).stage.startswith("Fitting"))
-    [worker] = workers_of(home)
+    # If the cancel restarted the worker, a spare may have started, and exits for want of the lock.
+    [worker] = wait_for(lambda: len(found := workers_of(home)) == 1 and found, seconds=5)
     worker.kill()
     assert ended(killed).state == "failed" and "killed during" in ended(killed).message
 
