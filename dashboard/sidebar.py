@@ -23,9 +23,7 @@ def sidebar(path: str) -> None:
 @st.fragment
 def _new_run() -> None:
     st.subheader("New run", anchor=False)
-    kind = next(iter(VIEWS))
-    if len(VIEWS) > 1:
-        kind = st.selectbox("Analysis", VIEWS, format_func=lambda k: VIEWS[k].title, key="analysis")
+    kind = st.selectbox("Analysis", VIEWS, format_func=lambda k: VIEWS[k].title, key="analysis")
     form = Form(ANALYSES[kind].config)
     form.draw(PREVIEWS[kind])
     config = form.validated()
