@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.measure import Inputs, Timed, alone, row, timed, timed_context
 from engine import paths
-from engine.lens.config import LensConfig
+from engine.analyses.lens.config import LensConfig
 
 TOKENS = 32_768
 FULL_EPOCHS = 2
@@ -35,7 +35,7 @@ def against_peer(inputs: Inputs) -> None:
 def _save_training_tokens(settings: dict[str, Any], path: Path) -> None:
     import torch
 
-    from engine.lens.run import split_corpus
+    from engine.analyses.lens.run import split_corpus
     from engine.model.model import open_model
     from engine.text.corpus import read_corpus
 
@@ -47,7 +47,7 @@ def _save_training_tokens(settings: dict[str, Any], path: Path) -> None:
 
 def _run(settings: dict[str, Any]) -> tuple[Timed, float]:
     """The way from a loaded model to a fitted lens, and the lens's mean held-out KL."""
-    from engine.lens.run import run
+    from engine.analyses.lens.run import run
     from engine.model.model import open_model
 
     config = LensConfig(**settings)

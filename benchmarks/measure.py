@@ -15,9 +15,9 @@ from tempfile import mkdtemp
 from typing import Any
 
 from engine import paths
-from engine.outcome import Context
-from engine.process import tune_process
-from engine.progress import Progress
+from engine.core.outcome import Context
+from engine.core.process import tune_process
+from engine.core.progress import Progress
 from engine.store.queries import stored_run
 
 
@@ -57,7 +57,7 @@ def timed(function: Callable[..., Any], *arguments: Any, repeats: int = 1) -> Ti
 
 def _operations() -> int:
     """Importing the kernels here would take torch's import out of what is timed."""
-    kernels = sys.modules.get("engine.kernels")
+    kernels = sys.modules.get("engine.numerics.kernels")
     return kernels.TALLY["operations"] if kernels else 0
 
 
@@ -69,7 +69,7 @@ def machine_rate() -> float:
 def _best_product() -> float:
     import torch
 
-    from engine.kernels import linear
+    from engine.numerics.kernels import linear
 
     tune_process()
     left, right = torch.randn(2048, 768), torch.randn(3072, 768)
@@ -91,7 +91,7 @@ def _in_store(home: str, function: Callable[..., Any], *arguments: Any) -> Timed
 
 def timed_context() -> tuple[Context, dict[str, float]]:
     """A context with an empty cache, set up as the worker is, and when each stage began."""
-    from engine.cache import Cache
+    from engine.core.cache import Cache
 
     tune_process()
     stages: dict[str, float] = {}

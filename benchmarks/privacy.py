@@ -8,7 +8,7 @@ import copy
 from typing import Any
 
 from benchmarks.measure import Inputs, Timed, alone, row, timed, timed_context
-from engine.privacy.config import FrontierConfig, InvertConfig
+from engine.analyses.privacy.config import FrontierConfig, InvertConfig
 
 SAMPLE, BATCH, PUBLISHED_CONFIGURATIONS = 4096, 512, 128
 PROMPT_TOKENS = 20
@@ -78,11 +78,11 @@ def _published(inputs: Inputs) -> tuple[float, float]:
 
 
 def _frontier(inputs: Inputs) -> tuple[Timed, Timed, Timed]:
-    from engine.model.candidates import Candidates
-    from engine.privacy.leakage import prefix_leakage
-    from engine.privacy.release import build_releases
-    from engine.privacy.study import grid, prepare
-    from engine.privacy.utility import window_utility
+    from engine.activations.candidates import Candidates
+    from engine.analyses.privacy.leakage import prefix_leakage
+    from engine.analyses.privacy.release import build_releases
+    from engine.analyses.privacy.study import grid, prepare
+    from engine.analyses.privacy.utility import window_utility
 
     context, _ = timed_context()
     sizes: dict[str, Any] = {"n_calibration": 256, "n_evaluation": 16, "n_prefixes": 1}
@@ -108,14 +108,14 @@ def _invert(inputs: Inputs, layer: Any) -> tuple[float, dict[str, Timed]]:
     """Our own full sweep to the layer, and the search of each kind of prompt."""
     import torch
 
-    from engine.config import resolve_layers
-    from engine.model.candidates import Candidates
+    from engine.activations.candidates import Candidates
+    from engine.activations.windows import Part, cut_windows
+    from engine.analyses.privacy.guide import fit_guide
+    from engine.analyses.privacy.release import Projection, Release
+    from engine.analyses.privacy.search import Search
+    from engine.core.config import resolve_layers
     from engine.model.model import open_model
-    from engine.privacy.guide import fit_guide
-    from engine.privacy.release import Projection, Release
-    from engine.privacy.search import Search
     from engine.text.corpus import read_corpus
-    from engine.windows import Part, cut_windows
 
     torch.set_grad_enabled(False)
     context, _ = timed_context()

@@ -8,7 +8,7 @@ from typing import Any
 
 import engine
 from benchmarks.measure import Inputs, alone, row, timed, timed_context
-from engine.process import tune_process
+from engine.core.process import tune_process
 from engine.text.labelled import class_key, labelled_rows, open_table
 
 CONTROLS: dict[str, Any] = {"n_random_subsets": 20, "n_label_shuffles": 20}
@@ -61,7 +61,7 @@ def battery(inputs: Inputs) -> None:
 def _peer_sweeps(config: Any) -> tuple[float, int, int, int]:
     from transformer_lens.tools import analysis as peer
 
-    from engine.probes.inputs.subject import open_subject
+    from engine.analyses.probes.inputs.subject import open_subject
 
     subject = open_subject(config, timed_context()[0])
     layers, labels = list(subject.space.widths), subject.study.probed

@@ -6,7 +6,7 @@ from typing import Any
 
 import engine
 from benchmarks.measure import Inputs, Timed, alone, row, timed, timed_context
-from engine.process import tune_process
+from engine.core.process import tune_process
 
 ACTIVE_PER_LAYER, DENSE_BATCH = 200 / 12, 1024
 DENSE_RATES = (3e-4, 1e-3, 3e-3)
@@ -55,10 +55,10 @@ def steps(inputs: Inputs) -> None:
 
 
 def _activations(inputs: Inputs, tokens: int) -> tuple[list[Any], Any]:
+    from engine.analyses.transcoder.run import split_corpus
     from engine.model.model import open_model
     from engine.model.passes import mlp_states
     from engine.text.corpus import read_corpus
-    from engine.transcoder.run import split_corpus
 
     context, _ = timed_context()
     config = engine.CltConfig(model=inputs.model, train_tokens=tokens, eval_tokens=2048)
@@ -73,8 +73,8 @@ def _step_times(inputs: Inputs, depth: int, features: int) -> tuple[Timed, float
     """On real activations, since the cost of a sparse step depends on which features fire."""
     import torch
 
-    from engine.transcoder.learner import Learner
-    from engine.transcoder.train import BATCH_TOKENS
+    from engine.analyses.transcoder.learner import Learner
+    from engine.analyses.transcoder.train import BATCH_TOKENS
 
     data = torch.cat(_activations(inputs, 12_288)[0], dim=2)[:, :depth]
     data = data[:, :, torch.randperm(data.shape[2], generator=torch.Generator().manual_seed(0))]
@@ -95,9 +95,9 @@ def _equal_time(inputs: Inputs) -> tuple[float, float, float]:
     """The dense side gets our time for each of its learning rates, and its best counts."""
     import torch
 
-    from engine.progress import Progress
-    from engine.transcoder.clt import SquaredError
-    from engine.transcoder.train import Recipe, train_transcoder
+    from engine.analyses.transcoder.clt import SquaredError
+    from engine.analyses.transcoder.train import Recipe, train_transcoder
+    from engine.core.progress import Progress
 
     shards, held_out = _activations(inputs, 32_768)
     depth, width = held_out.shape[1], held_out.shape[3]

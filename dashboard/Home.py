@@ -5,7 +5,7 @@ import streamlit as st
 from dashboard.messages import problem
 from dashboard.navigation import all_pages
 from dashboard.sidebar import sidebar
-from engine.errors import LayerscopeError
+from engine.core.errors import LayerscopeError
 
 st.set_page_config(
     page_title="Layerscope", page_icon="🔬", layout="wide", initial_sidebar_state=360

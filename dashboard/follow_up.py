@@ -7,8 +7,8 @@ import streamlit as st
 from dashboard.job_cards import live_progress
 from dashboard.messages import problem
 from dashboard.run_page import Run, load_run
-from engine.config import RunConfig
-from engine.errors import LayerscopeError
+from engine.core.config import RunConfig
+from engine.core.errors import LayerscopeError
 from engine.jobs import queue
 from engine.jobs.inputs import inputs_key
 from engine.store import queries

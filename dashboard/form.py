@@ -13,8 +13,8 @@ from streamlit.delta_generator import DeltaGenerator
 
 from dashboard.messages import problem
 from dashboard.sources import name_widget, source_widget
-from engine.config import RunConfig, Shown, field_errors
-from engine.errors import LayerscopeError
+from engine.core.config import RunConfig, Shown, field_errors
+from engine.core.errors import LayerscopeError
 from engine.store import queries
 
 FOLDED = Shown(main=False)

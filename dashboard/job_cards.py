@@ -8,7 +8,7 @@ import streamlit as st
 
 from dashboard.messages import problem
 from dashboard.navigation import VIEWS, open_run
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.jobs import queue, records
 from engine.jobs.records import GRID, Job
 from engine.paths import TOY

@@ -10,10 +10,10 @@ import streamlit as st
 
 from dashboard.form import Form
 from dashboard.sources import version_of
-from engine.errors import InputError
+from engine.analyses.probes.config import ProbeConfig
+from engine.analyses.probes.inputs.labels import READING, read_labels
+from engine.core.errors import InputError
 from engine.paths import BUNDLED_CORPUS, BUNDLED_SETS
-from engine.probes.config import ProbeConfig
-from engine.probes.inputs.labels import READING, read_labels
 from engine.text.annotated import Annotated
 from engine.text.corpus import read_corpus
 from engine.text.labelled import NO_GROUPS, open_table

@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from dashboard.charts import files, frontier, graph, lens, neurons, probes, transcoder
-from engine.config import layer_name
-from engine.privacy.report import USEFUL_KL
+from engine.analyses.privacy.report import USEFUL_KL
+from engine.core.config import layer_name
 from engine.store import folders, queries
-from engine.terminal import run_text
+from engine.store.report import run_text
 
 Tables = dict[str, pd.DataFrame]
 Charts = Iterator[tuple[str, Any]]

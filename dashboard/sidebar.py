@@ -11,7 +11,7 @@ from dashboard.navigation import VIEWS
 from dashboard.previews import PREVIEWS
 from engine import paths
 from engine.analyses import ANALYSES
-from engine.errors import LayerscopeError
+from engine.core.errors import LayerscopeError
 from engine.jobs import queue, records
 from engine.jobs.estimates import estimate
 from engine.store import queries

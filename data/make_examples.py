@@ -12,15 +12,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from engine.config import RunConfig
+from engine.analyses.lens.config import LensConfig, TrajectoryConfig
+from engine.analyses.privacy.config import FrontierConfig, InvertConfig
+from engine.analyses.probes.config import NeuronsConfig, ProbeConfig
+from engine.analyses.transcoder.config import CltConfig, GraphConfig
+from engine.core.config import RunConfig
+from engine.core.process import tune_process
 from engine.jobs.records import Job
 from engine.jobs.runner import execute
-from engine.lens.config import LensConfig, TrajectoryConfig
-from engine.privacy.config import FrontierConfig, InvertConfig
-from engine.probes.config import NeuronsConfig, ProbeConfig
-from engine.process import tune_process
 from engine.store import folders
-from engine.transcoder.config import CltConfig, GraphConfig
 
 TARGET = Path(__file__).parent / "examples"
 PROMPT = "The Eiffel Tower is in the city of Paris, the capital of"

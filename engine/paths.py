@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import platformdirs
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the data inside the package; a checkout keeps it beside.

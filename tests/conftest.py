@@ -7,9 +7,9 @@ import psutil
 import pytest
 from hypothesis import settings
 
-from engine.cache import Cache
-from engine.outcome import Context
-from engine.progress import Progress
+from engine.core.cache import Cache
+from engine.core.outcome import Context
+from engine.core.progress import Progress
 from engine.store.queries import stored_run
 from tests.tiny import save_tiny
 

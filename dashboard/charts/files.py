@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 import vl_convert
 
-from engine.spreadsheet import inert_csv
+from engine.core.spreadsheet import inert_csv
 
 WIDTH = 560  # A page's chart takes the width of its column; a file has none to take.
 PNG_SCALE = 3

@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from dashboard.charts.style import NEUTRAL, ROLES, Layered, series, spread_scale
-from engine.privacy.report import crossover, describe, pareto
+from engine.analyses.privacy.report import crossover, describe, pareto
 
 SUBSPACES = {
     "behavior": "result",

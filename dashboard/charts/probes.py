@@ -5,8 +5,8 @@ import pandas as pd
 
 from dashboard.charts.frontier import SUBSPACES
 from dashboard.charts.style import HEAT, MARKER, Layered, ink, series
-from engine.config import layer_name
-from engine.probes.report import BAND, curves
+from engine.analyses.probes.report import BAND, curves
+from engine.core.config import layer_name
 
 ARMS = {
     "probe": ("Sparse probe", "result"),

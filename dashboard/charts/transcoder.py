@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dashboard.charts.style import MARKER, NEUTRAL, ROLES, Layered, series, spread_scale
-from engine.transcoder.report import CLASSES
+from engine.analyses.transcoder.report import CLASSES
 
 HEIGHT = 320
 CLASS_COLOURS = dict(

@@ -5,8 +5,8 @@ import streamlit as st
 
 from dashboard.highlights import highlighted
 from dashboard.run_page import Run
+from engine.analyses.transcoder.report import CLASSES
 from engine.store import queries
-from engine.transcoder.report import CLASSES
 
 ROWS = 200
 BEFORE, AFTER = 14, 4

@@ -10,9 +10,9 @@ from dashboard.figures import figure
 from dashboard.follow_up import follow_up, prompt_form
 from dashboard.panels.features import feature_card, portraits
 from dashboard.run_page import Run
-from engine.transcoder.config import GraphConfig
-from engine.transcoder.neuronpedia import graph_json
-from engine.transcoder.report import graph_sentence
+from engine.analyses.transcoder.config import GraphConfig
+from engine.analyses.transcoder.neuronpedia import graph_json
+from engine.analyses.transcoder.report import graph_sentence
 
 HINT = "The capital of France is"
 NEIGHBOURS = 8

@@ -8,9 +8,9 @@ from dashboard.charts.frontier import recovered_tokens
 from dashboard.figures import figure
 from dashboard.follow_up import follow_up
 from dashboard.run_page import Run
-from engine.config import layer_name
-from engine.privacy.config import InvertConfig, NoiseShape
-from engine.privacy.report import inversion_sentence
+from engine.analyses.privacy.config import InvertConfig, NoiseShape
+from engine.analyses.privacy.report import inversion_sentence
+from engine.core.config import layer_name
 
 HINT = "The meeting is at noon, behind the old library."
 

@@ -8,9 +8,9 @@ from dashboard.figures import figure
 from dashboard.follow_up import follow_up
 from dashboard.highlights import highlighted
 from dashboard.run_page import Run
-from engine.config import layer_name
-from engine.probes.config import NeuronsConfig
-from engine.probes.report import ablation_summary
+from engine.analyses.probes.config import NeuronsConfig
+from engine.analyses.probes.report import ablation_summary
+from engine.core.config import layer_name
 
 
 def neurons_panel(run: Run, label: str, layer: int, k: int) -> None:

@@ -14,8 +14,8 @@ from dashboard.charts.lens import (
 from dashboard.figures import figure
 from dashboard.follow_up import follow_up, prompt_form
 from dashboard.run_page import Run, badges, checks_and_record, choose_run
-from engine.lens.config import TrajectoryConfig
-from engine.lens.report import sizes_sentence
+from engine.analyses.lens.config import TrajectoryConfig
+from engine.analyses.lens.report import sizes_sentence
 from engine.paths import TOY
 
 SWITCH = {"kl": "KL", "entropy": "Entropy", "agreement": "Agreement", "loss": "Loss"}

@@ -10,8 +10,8 @@ from dashboard.charts.probes import METRICS
 from dashboard.figures import figure
 from dashboard.panels.neurons import neurons_panel
 from dashboard.run_page import Run, badges, checks_and_record, choose_run
-from engine.config import layer_name
-from engine.probes.report import rows_sentence, search_sentence, stability
+from engine.analyses.probes.report import rows_sentence, search_sentence, stability
+from engine.core.config import layer_name
 
 NUMBER = st.column_config.NumberColumn
 NOUNS = {"mlp_post": "neuron", "clt": "feature", "sae": "latent"}

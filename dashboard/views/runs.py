@@ -14,10 +14,10 @@ from dashboard.navigation import VIEWS, open_run
 from dashboard.panels.exports import export_buttons
 from dashboard.run_page import load_run, stored_runs
 from dashboard.sidebar import start_from
-from engine.comparison import differences, incomparable
-from engine.errors import LayerscopeError
+from engine.core.errors import LayerscopeError
 from engine.jobs import records
 from engine.store import archive, editing, queries
+from engine.store.comparison import differences, incomparable
 
 SEARCHED = ["run_id", "name", "note", "model", "data"]
 

@@ -6,8 +6,8 @@ import pandas as pd
 import streamlit as st
 
 from dashboard.messages import problem
-from engine.errors import InputError
-from engine.spreadsheet import inert_csv
+from engine.core.errors import InputError
+from engine.core.spreadsheet import inert_csv
 from engine.store import queries, sandbox
 
 FIRST_QUERY = """SELECT data, label, layer, k, round(f1, 3) AS f1

@@ -10,8 +10,8 @@ from dashboard.figures import figure_grid, heading
 from dashboard.panels.features import feature_browser
 from dashboard.panels.graph import graph_panel
 from dashboard.run_page import Run, badges, checks_and_record, choose_run, load_run
+from engine.analyses.transcoder.report import all_replaced, classify, scaffold_share, sizes_sentence
 from engine.store import queries
-from engine.transcoder.report import all_replaced, classify, scaffold_share, sizes_sentence
 
 THRESHOLDS = [step * 10.0**power for power in range(-4, 1) for step in (1, 1.5, 2, 3, 5, 7)]
 SCOPES = {"layer": "That layer's features", "stack": "Those of all layers up to it"}

@@ -9,9 +9,9 @@ import numpy as np
 import psutil
 
 from engine.analyses import ANALYSES
-from engine.config import RunConfig
+from engine.core.config import RunConfig
+from engine.core.limits import Cost, require_disk, require_memory
 from engine.jobs.inputs import Stored, model_of
-from engine.limits import Cost, require_disk, require_memory
 from engine.model.sizes import Sizes, model_sizes
 
 LIBRARY_BYTES = 0.9e9

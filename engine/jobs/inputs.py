@@ -7,9 +7,9 @@ from pathlib import Path
 import xxhash
 
 from engine.analyses import ANALYSES
-from engine.config import RunConfig
+from engine.core.config import RunConfig
+from engine.core.outcome import StoredRun
 from engine.model.source import file_hash, fingerprint
-from engine.outcome import StoredRun
 
 Stored = Callable[[str, str], StoredRun]
 

@@ -8,7 +8,7 @@ import time
 from filelock import BaseFileLock, FileLock, Timeout
 
 from engine import paths
-from engine.config import RunConfig
+from engine.core.config import RunConfig
 from engine.jobs.records import Job, list_jobs
 
 START_SECONDS = 10

@@ -14,8 +14,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 
 from engine import paths
-from engine.config import RunConfig
-from engine.errors import InputError
+from engine.core.config import RunConfig
+from engine.core.errors import InputError
 from engine.store import editing, folders, queries
 
 KEPT_ENDED_JOBS = 30

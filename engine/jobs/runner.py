@@ -11,13 +11,13 @@ from tqdm.auto import tqdm
 
 from engine import paths
 from engine.analyses import ANALYSES
-from engine.config import RunConfig
-from engine.errors import CancelledError, LayerscopeError, StoreBusyError
+from engine.core.config import RunConfig
+from engine.core.errors import CancelledError, LayerscopeError, StoreBusyError
+from engine.core.outcome import Context, Outcome
+from engine.core.progress import Progress
 from engine.jobs.estimates import estimate
 from engine.jobs.inputs import inputs_key
 from engine.jobs.records import Job
-from engine.outcome import Context, Outcome
-from engine.progress import Progress
 from engine.store import database, folders, queries
 
 REPORT_SECONDS = 0.2
@@ -89,7 +89,7 @@ def _compute(job: Job, progress: Progress) -> None:
     progress.stage("Starting")
     estimate(config, queries.stored_run).require_room(paths.home())
     key = inputs_key(config, queries.stored_run)
-    from engine.cache import Cache  # Loads torch, so it waits until the run is known to fit.
+    from engine.core.cache import Cache  # Loads torch, so it waits until the run is known to fit.
 
     cache = Cache(paths.folder("cache"))
     try:

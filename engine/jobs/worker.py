@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from filelock import Timeout
 
-from engine.errors import LayerscopeError
+from engine.core.errors import LayerscopeError
+from engine.core.process import tune_process
 from engine.jobs.queue import worker_command, worker_lock
 from engine.jobs.records import Job, list_jobs
 from engine.jobs.runner import execute
-from engine.process import tune_process
 
 IDLE_SECONDS = 600
 POLL_SECONDS = 0.1

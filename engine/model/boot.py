@@ -9,8 +9,8 @@ from transformer_lens.tools.model_registry.registry_io import resolve_model_alia
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
-from engine.errors import InputError
-from engine.kernels import linear
+from engine.core.errors import InputError
+from engine.numerics.kernels import linear
 
 
 def boot(name: str, revision: str | None, device: torch.device, dtype: torch.dtype) -> Any:

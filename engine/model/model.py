@@ -10,13 +10,13 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from engine.cache import Cache, content_key
-from engine.config import RunConfig
-from engine.errors import InputError, LayerscopeError
-from engine.head import Head
+from engine.core.cache import Cache, content_key
+from engine.core.config import RunConfig
+from engine.core.errors import InputError, LayerscopeError
+from engine.core.outcome import Origin
+from engine.model.head import Head
 from engine.model.sites import EMBEDDING_HOOK, HOOKS, Hook, Point, Shape, attached
 from engine.model.source import fingerprint
-from engine.outcome import Origin
 
 SAME_WEIGHTS = {"float32": 0.01, "bfloat16": 0.1, "float16": 0.1}  # Relative rounding of logits.
 

@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from engine.divergence import CHUNK_TOKENS, token_losses
 from engine.model.model import Model
+from engine.numerics.divergence import CHUNK_TOKENS, token_losses
 
 
 def run_from(

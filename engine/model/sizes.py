@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.model.source import config_file
 
 GATED_ACTIVATIONS = ("silu", "swiglu", "gelu_pytorch_tanh")

@@ -13,7 +13,7 @@ from huggingface_hub import (
     try_to_load_from_cache,
 )
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 
 MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".txt"}
 

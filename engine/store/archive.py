@@ -14,8 +14,8 @@ import duckdb
 
 from engine import paths
 from engine.analyses import ANALYSES
-from engine.errors import InputError
-from engine.limits import require_disk
+from engine.core.errors import InputError
+from engine.core.limits import require_disk
 from engine.store import database, folders, queries, schema
 
 MEMBER = re.compile(

@@ -18,7 +18,7 @@ import filelock
 from duckdb import DuckDBPyConnection
 
 from engine import paths
-from engine.errors import LayerscopeError, StoreBusyError
+from engine.core.errors import LayerscopeError, StoreBusyError
 from engine.store import folders, schema
 
 LOCK_SECONDS = 30

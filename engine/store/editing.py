@@ -3,7 +3,7 @@
 import io
 
 from engine import paths
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.store import folders, queries, schema
 from engine.store.database import connect
 

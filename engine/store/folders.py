@@ -28,8 +28,8 @@ import psutil
 from safetensors import SafetensorError
 
 from engine import paths
-from engine.config import RunConfig
-from engine.outcome import Outcome, StoredRun
+from engine.core.config import RunConfig
+from engine.core.outcome import Outcome, StoredRun
 from engine.store.schema import VERSION
 
 if TYPE_CHECKING:

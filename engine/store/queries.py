@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from engine.analyses import ANALYSES
-from engine.errors import InputError
-from engine.outcome import StoredRun
+from engine.core.errors import InputError
+from engine.core.outcome import StoredRun
 from engine.store import folders
 from engine.store.database import connect
 from engine.store.schema import COMMON_TABLES, FOLLOW_UPS, SEARCHED_TABLES

@@ -15,7 +15,7 @@ import duckdb
 import psutil
 import pyarrow
 
-from engine.errors import InputError, LayerscopeError
+from engine.core.errors import InputError, LayerscopeError
 from engine.store.database import connect
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from duckdb import DuckDBPyConnection
 
 from engine.analyses import ANALYSES
-from engine.errors import LayerscopeError
+from engine.core.errors import LayerscopeError
 
 # MIGRATIONS[n] is the SQL that takes version n + 1 to n + 2. A new table needs none.
 MIGRATIONS: tuple[str, ...] = ("ALTER TABLE probe_data ADD COLUMN unit VARCHAR DEFAULT 'text'",)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.text.labelled import NO_GROUPS, choose_text_column, class_key
 from engine.text.tables import Table, fold, listing
 

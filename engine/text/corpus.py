@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.paths import BUNDLED, BUNDLED_CORPUS
 from engine.text.labelled import choose_text_column
 from engine.text.tables import MAX_BYTES, read_table, read_text

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 
 SEPARATORS = "\t,;|"
 SAMPLE_ROWS = 200

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.paths import BUNDLED, BUNDLED_SETS
 from engine.text.tables import Table, fold, listing, read_table
 

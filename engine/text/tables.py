@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow.parquet
 import python_calamine
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.text.delimited import Row, split_rows
 from engine.text.header import find_start
 

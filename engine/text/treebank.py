@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.text.annotated import Annotated, Span
 from engine.text.labelled import NO_GROUPS
 from engine.text.tables import fold, listing, read_text

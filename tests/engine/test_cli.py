@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from engine import ProbeConfig
-from engine.cli import main, parse_config
+from engine.cli.main import main, parse_config
 from tests.conftest import write_pairs
 
 
@@ -72,7 +72,7 @@ def test_a_preset_fills_only_what_is_not_given():
     "arguments", [["--help"], ["probe", "--help"], ["sql", "SELECT 1"], ["runs"]]
 )
 def test_light_commands_load_no_torch(arguments):
-    code = "import atexit, sys; from engine.cli import main\n"
+    code = "import atexit, sys; from engine.cli.main import main\n"
     code += "atexit.register(lambda: print('torch' in sys.modules)); main()"
     result = subprocess.run(
         [sys.executable, "-c", code, *arguments], capture_output=True, text=True

@@ -11,14 +11,14 @@ import pandas as pd
 import psutil
 import pytest
 from distributed import Client
+from tests.engine.analyses.transcoder.conftest import trained
 
 import engine
-from engine.cli import main
-from engine.errors import InputError
-from engine.grid.plan import read_grid
+from engine.cli.main import main
+from engine.core.errors import InputError
+from engine.jobs.grid.plan import read_grid
 from engine.jobs.records import list_jobs
 from tests.conftest import wait_for, write_pairs
-from tests.engine.transcoder.conftest import trained
 
 BIN = Path(sys.executable).parent
 FRONTIER = """
@@ -173,7 +173,7 @@ def test_dask_stores_each_cell_once_with_local_numbers_though_a_worker_is_killed
 
 
 def test_a_share_of_the_prefixes_spares_the_run_its_sweeps(tiny, context, tmp_path, monkeypatch):
-    from engine.privacy import run
+    from engine.analyses.privacy import run
 
     config = engine.FrontierConfig(
         model=tiny(), ks=[4], n_calibration=64, n_evaluation=2, n_prefixes=3

@@ -2,7 +2,7 @@ import pytest
 
 import engine
 from engine import ProbeConfig
-from engine.errors import CancelledError
+from engine.core.errors import CancelledError
 from engine.jobs import queue, records, runner
 from engine.model.model import Model
 from tests.conftest import wait_for, workers_of, write_pairs

@@ -7,13 +7,13 @@ from torch.distributions import Categorical, kl_divergence
 from torch.nn.functional import cross_entropy, layer_norm
 
 import engine
-from engine.head import Head
-from engine.intervals import mean_and_interval
-from engine.lens import objective
-from engine.lens.assess import HeldOut, assess
-from engine.lens.ridge import regress
-from engine.lens.translators import Translators
-from engine.progress import Progress
+from engine.analyses.lens import objective
+from engine.analyses.lens.assess import HeldOut, assess
+from engine.analyses.lens.ridge import regress
+from engine.analyses.lens.translators import Translators
+from engine.core.progress import Progress
+from engine.model.head import Head
+from engine.numerics.intervals import mean_and_interval
 
 
 def problem(n=3000, width=8, classes=5, seed=0):

@@ -10,9 +10,9 @@ import torch
 
 import engine
 from engine import LensConfig, TrajectoryConfig
-from engine.cli import main
-from engine.errors import InputError
-from engine.lens import states
+from engine.analyses.lens import states
+from engine.cli.main import main
+from engine.core.errors import InputError
 from engine.model.model import open_model
 from engine.store.queries import run_tables, stored_run
 from tests.tiny import BOS, FAMILIES, reference, save_tiny

@@ -7,9 +7,10 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from engine import ProbeConfig, kernels
-from engine.errors import InputError, LayerscopeError
+from engine import ProbeConfig
+from engine.core.errors import InputError, LayerscopeError
 from engine.model.model import open_model
+from engine.numerics import kernels
 from tests.tiny import FAMILIES, reference, save_tiny
 
 IDS = torch.randint(1, 300, (3, 12), generator=torch.Generator().manual_seed(0))

@@ -6,17 +6,17 @@ import torch
 
 import engine
 from engine import FrontierConfig
-from engine.errors import CancelledError, InputError
-from engine.model.candidates import Candidates
+from engine.activations.candidates import Candidates
+from engine.analyses.privacy import leakage
+from engine.analyses.privacy import run as frontier
+from engine.analyses.privacy.release import Projection, Release, Setting, build_releases
+from engine.analyses.privacy.report import budget_answer, crossover, pareto
+from engine.analyses.privacy.study import grid, prepare
+from engine.core.errors import CancelledError, InputError
+from engine.core.outcome import Context
+from engine.core.progress import Progress
 from engine.model.model import open_model
 from engine.model.passes import run_from
-from engine.outcome import Context
-from engine.privacy import leakage
-from engine.privacy import run as frontier
-from engine.privacy.release import Projection, Release, Setting, build_releases
-from engine.privacy.report import budget_answer, crossover, pareto
-from engine.privacy.study import grid, prepare
-from engine.progress import Progress
 from tests.tiny import FAMILIES, N_TOKENS, reference
 
 SMALL = {"ks": (4, 16), "n_calibration": 64, "n_evaluation": 20, "n_prefixes": 3, "n_random": 2}

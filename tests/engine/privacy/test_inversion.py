@@ -3,10 +3,10 @@ import torch
 
 import engine
 from engine import FrontierConfig, InvertConfig
-from engine.cli import main
-from engine.errors import InputError
-from engine.privacy import guide, invert
-from engine.privacy.guide import Guide
+from engine.analyses.privacy import guide, invert
+from engine.analyses.privacy.guide import Guide
+from engine.cli.main import main
+from engine.core.errors import InputError
 from engine.store.queries import run_tables
 from tests.tiny import save_tiny
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from transformer_lens.tools import analysis as peer
 
 import engine
-from engine.probes.fit import logistic, sweep
-from engine.probes.fit.metrics import METRICS, binary_metrics
+from engine.analyses.probes.fit import logistic, sweep
+from engine.analyses.probes.fit.metrics import METRICS, binary_metrics
 
 
 def planted(n=300, d=40, columns=(7,), shift=3.0, seed=0, dtype=torch.float64, share=0.4):

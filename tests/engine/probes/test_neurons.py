@@ -8,7 +8,7 @@ import torch
 
 import engine
 from engine import NeuronsConfig, ProbeConfig
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.store.queries import run_tables
 from tests.tiny import reference
 

@@ -8,15 +8,15 @@ import torch
 
 import engine
 from engine import ProbeConfig
-from engine.errors import InputError
+from engine.activations.tokens import tokenize
+from engine.analyses.probes import run as probe_run
+from engine.analyses.probes.checks import probe_checks
+from engine.analyses.probes.fit.split import Split
+from engine.analyses.probes.inputs import subject
+from engine.analyses.probes.inputs.activations import Activations
+from engine.analyses.probes.inputs.spaces import Space
+from engine.core.errors import InputError
 from engine.model.model import Model, open_model
-from engine.probes import run as probe_run
-from engine.probes.checks import probe_checks
-from engine.probes.fit.split import Split
-from engine.probes.inputs import subject
-from engine.probes.inputs.activations import Activations
-from engine.probes.inputs.spaces import Space
-from engine.probes.inputs.tokens import tokenize
 from tests.conftest import write_pairs
 from tests.tiny import BOS, reference, save_tiny
 

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import engine
-from engine.probes.config import Selector
-from engine.probes.fit import subsets, sweep
-from engine.probes.fit.selectors import select
+from engine.analyses.probes.config import Selector
+from engine.analyses.probes.fit import subsets, sweep
+from engine.analyses.probes.fit.selectors import select
 from engine.store.queries import run_tables
 
 SELECTORS = get_args(Selector)

@@ -7,15 +7,15 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import save_file
+from tests.engine.analyses.transcoder.conftest import dense_codes, plain_pass, trained, weights_of
 
 import engine
 from engine import ProbeConfig
-from engine.cli import main
-from engine.errors import InputError
-from engine.privacy.study import prepare_stored
-from engine.probes.inputs.subject import open_subject
+from engine.analyses.privacy.study import prepare_stored
+from engine.analyses.probes.inputs.subject import open_subject
+from engine.cli.main import main
+from engine.core.errors import InputError
 from engine.store.queries import run_tables, stored_run
-from tests.engine.transcoder.conftest import dense_codes, plain_pass, trained, weights_of
 from tests.tiny import reference
 
 FRONTIER = {"ks": [8], "n_calibration": 64, "n_evaluation": 2, "n_prefixes": 1, "noise": []}

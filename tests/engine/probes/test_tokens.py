@@ -8,8 +8,8 @@ import torch
 
 import engine
 from engine import ProbeConfig
-from engine.errors import InputError
-from engine.probes.inputs.subject import open_subject
+from engine.analyses.probes.inputs.subject import open_subject
+from engine.core.errors import InputError
 from engine.store.queries import run_tables
 from engine.text.rules import rule_labels
 from engine.text.treebank import read_treebank

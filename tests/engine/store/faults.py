@@ -10,9 +10,9 @@ import pandas as pd
 
 import engine
 from engine.analyses import Analysis
+from engine.core.outcome import Check, Origin, Outcome
 from engine.jobs import runner
 from engine.jobs.records import Job
-from engine.outcome import Check, Origin, Outcome
 
 ROWS = 500
 WHOLE = """

@@ -14,9 +14,9 @@ import pytest
 import engine
 from dashboard.charts import files
 from dashboard.reports import html_report, run_charts
-from engine.cli import main
-from engine.errors import InputError
-from engine.spreadsheet import inert_csv
+from engine.cli.main import main
+from engine.core.errors import InputError
+from engine.core.spreadsheet import inert_csv
 from engine.store import folders, sandbox
 from engine.store.queries import list_runs, run_tables
 from tests.conftest import write_pairs

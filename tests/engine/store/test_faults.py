@@ -12,7 +12,7 @@ import pytest
 
 import engine
 from dashboard.reports import run_charts
-from engine.cli import main
+from engine.cli.main import main
 from engine.jobs.records import list_jobs
 from engine.store import folders
 from engine.store.queries import list_runs
@@ -22,7 +22,7 @@ KILLS = 100
 STORES = sorted((Path(__file__).parents[2] / "stores").glob("*.zip"))
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    [faults.__name__, "engine.cache", "engine.lens.costs", "pyarrow.parquet"]
+    [faults.__name__, "engine.core.cache", "engine.analyses.lens.costs", "pyarrow.parquet"]
 )
 
 

@@ -10,9 +10,9 @@ import torch
 
 import engine
 from engine import ProbeConfig, paths
-from engine.cache import Cache
-from engine.errors import InputError, LayerscopeError, StoreBusyError
-from engine.outcome import Check, Origin, Outcome
+from engine.core.cache import Cache
+from engine.core.errors import InputError, LayerscopeError, StoreBusyError
+from engine.core.outcome import Check, Origin, Outcome
 from engine.store import database, editing, folders, queries, schema
 
 

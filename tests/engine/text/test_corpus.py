@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 from engine import LensConfig
-from engine.errors import InputError
+from engine.activations.windows import SHARED_RUN, Part, cut_windows
+from engine.core.errors import InputError
 from engine.model.model import open_model
 from engine.paths import BUNDLED
 from engine.text.corpus import read_corpus
-from engine.windows import SHARED_RUN, Part, cut_windows
 
 LINES = (BUNDLED / "corpus" / "english.jsonl").read_text(encoding="utf-8").splitlines()
 TEXTS = [" ".join(json.loads(line)["text"].split()) for line in LINES[:60]]

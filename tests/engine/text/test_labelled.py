@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.text import tables
 from engine.text.labelled import BUNDLED_SETS, labelled_rows, open_table
 

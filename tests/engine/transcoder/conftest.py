@@ -1,9 +1,9 @@
 import torch
 
 import engine
+from engine.analyses.transcoder.clt import Transcoder
 from engine.model.model import open_model
 from engine.store.queries import run_tables, stored_run
-from engine.transcoder.clt import Transcoder
 
 SMALL = {
     "features": 48,

@@ -5,16 +5,16 @@ from unittest import mock
 
 import pytest
 import torch
+from tests.engine.analyses.transcoder.conftest import opened, random_clt, trained
 
 import engine
-from engine.cli import main
-from engine.errors import InputError
+from engine.analyses.transcoder import graph as graph_run
+from engine.analyses.transcoder.attribution import attribute
+from engine.analyses.transcoder.pruning import Kinds, prune
+from engine.cli.main import main
+from engine.core.errors import InputError
+from engine.core.progress import Progress
 from engine.model.frozen import Frozen
-from engine.progress import Progress
-from engine.transcoder import graph as graph_run
-from engine.transcoder.attribution import attribute
-from engine.transcoder.pruning import Kinds, prune
-from tests.engine.transcoder.conftest import opened, random_clt, trained
 from tests.tiny import FAMILIES, reference
 
 TOKENS = torch.tensor([0, 40, 51, 62, 73, 84])

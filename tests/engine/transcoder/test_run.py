@@ -10,19 +10,7 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file, save_file
-from torch.nn.functional import cross_entropy, kl_div
-
-import engine
-from engine.cli import main
-from engine.errors import InputError
-from engine.model import candidates
-from engine.model.passes import mlp_states
-from engine.store.queries import run_tables
-from engine.text.corpus import read_corpus
-from engine.transcoder import codes as support
-from engine.transcoder.run import split_corpus
-from engine.windows import Windows
-from tests.engine.transcoder.conftest import (
+from tests.engine.analyses.transcoder.conftest import (
     SMALL,
     dense_codes,
     dense_writes,
@@ -32,6 +20,18 @@ from tests.engine.transcoder.conftest import (
     trained,
     weights_of,
 )
+from torch.nn.functional import cross_entropy, kl_div
+
+import engine
+from engine.activations.windows import Windows
+from engine.analyses.transcoder import codes as support
+from engine.analyses.transcoder.run import split_corpus
+from engine.cli.main import main
+from engine.core.errors import InputError
+from engine.model import candidates
+from engine.model.passes import mlp_states
+from engine.store.queries import run_tables
+from engine.text.corpus import read_corpus
 from tests.tiny import FAMILIES, N_TOKENS, reference, save_tiny
 
 PEER = os.environ.get("CIRCUIT_TRACER_PYTHON")

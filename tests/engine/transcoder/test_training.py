@@ -4,18 +4,18 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tests.engine.analyses.transcoder.conftest import dense_codes, dense_writes, random_clt
 from torch.nn.functional import normalize
 
-from engine.cache import Cache
-from engine.kernels import places_above
-from engine.progress import Progress
-from engine.transcoder import train
-from engine.transcoder.clt import SquaredError, Transcoder
-from engine.transcoder.learner import Learner
-from engine.transcoder.portraits import largest
-from engine.transcoder.scores import feature_table, firings_of
-from engine.transcoder.train import Checkpoints, Recipe, train_transcoder
-from tests.engine.transcoder.conftest import dense_codes, dense_writes, random_clt
+from engine.analyses.transcoder import train
+from engine.analyses.transcoder.clt import SquaredError, Transcoder
+from engine.analyses.transcoder.learner import Learner
+from engine.analyses.transcoder.portraits import largest
+from engine.analyses.transcoder.scores import feature_table, firings_of
+from engine.analyses.transcoder.train import Checkpoints, Recipe, train_transcoder
+from engine.core.cache import Cache
+from engine.core.progress import Progress
+from engine.numerics.kernels import places_above
 
 DEPTH, PLANTED, WIDTH, SILENT = 3, 24, 32, 8
 

@@ -1,0 +1,1 @@
+"""From text to hidden states: token batches, windows, shards, pooling and vocabulary sweeps."""

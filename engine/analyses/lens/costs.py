@@ -1,0 +1,25 @@
+"""Rough costs of lens and trajectory runs."""
+
+from engine.analyses.lens.config import LensConfig, TrajectoryConfig
+from engine.core.config import MOST_PROMPT_TOKENS
+from engine.core.limits import Cost
+from engine.model.sizes import Sizes
+
+CACHED_BYTES = 3e9  # Of states. Those past this are computed again when needed.
+MATRICES_PER_LAYER = 8  # Translators, moments and preconditioners alive at once while fitting.
+
+
+def lens_cost(config: LensConfig, model: Sizes) -> Cost:
+    depth, width, head = model.n_layers + 1, model.width, model.forward(0, head=True)
+    train = 0 if config.checkpoint else config.train_tokens
+    fitting = model.forward() + depth * 4 * width**2 + config.epochs * depth * head / 3
+    operations = train * fitting + config.eval_tokens * (model.forward() + 3 * depth * head)
+    memory = 4 * depth * width * ((MATRICES_PER_LAYER if train else 2) * width + 8192)
+    cached = min(CACHED_BYTES, 4 * depth * width * train)
+    return Cost(memory, 4 * depth * width**2, operations, "model", cached)
+
+
+def trajectory_cost(config: TrajectoryConfig, model: Sizes) -> Cost:
+    tokens = min(len(config.prompt), MOST_PROMPT_TOKENS)
+    operations = tokens * 2 * model.n_layers * model.forward(1, head=True)
+    return Cost(16 * tokens * model.vocabulary, 0, operations, "prompt")

@@ -1,0 +1,137 @@
+"""What the calibration text says about each layer, and the subspaces that follow from it.
+
+With g the gradient of the next-token loss at the last token's state, C = mean(g g^T) says which
+directions move the prediction. S is the covariance of the states. Both are summed in float64.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from engine.core.cache import content_key
+from engine.core.outcome import Context
+from engine.model.model import Model
+from engine.model.passes import states_and_gradients
+
+BATCH_TOKENS = 1024
+Matrix = Float[Tensor, "width width"]
+
+
+def model_input(model: Model, tokens: Int[Tensor, "batch position"], centered: bool) -> Tensor:
+    return model.with_bos(tokens) if centered else tokens
+
+
+def _eigen(matrix: Matrix) -> tuple[Float[Tensor, " width"], Matrix]:
+    """Largest first."""
+    values, vectors = torch.linalg.eigh(matrix)
+    return values.flip(0).clamp(min=0), vectors.flip(1)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Of one layer, on the CPU."""
+
+    center: Float[Tensor, " width"]  # The mean state, or zero under the raw protocol.
+    covariance: Matrix  # Without the first position of a sequence, whose state is an outlier.
+    fisher: Matrix
+
+    @cached_property
+    def gradient_eigen(self) -> tuple[Tensor, Matrix]:
+        return _eigen(self.fisher)
+
+    @cached_property
+    def state_eigen(self) -> tuple[Tensor, Matrix]:
+        return _eigen(self.covariance)
+
+    @cached_property
+    def _fisher_weighted(self) -> tuple[Matrix, Matrix]:
+        """S^-1/2 V and S^1/2 V, with V the eigenvectors of S^1/2 C S^1/2."""
+        values, vectors = self.state_eigen
+        roots = values.clamp(min=1e-8 * float(values[0])).sqrt()
+        root, inverse_root = (vectors * roots) @ vectors.T, (vectors / roots) @ vectors.T
+        _, directions = _eigen(root @ self.fisher @ root)
+        return inverse_root @ directions, root @ directions
+
+    def bases(self, subspace: str, k: int, seed: int) -> tuple[Tensor, Tensor]:
+        """A and B, each [width, k], such that x A B^T is the part of a row x that is picked out."""
+        if subspace == "fisher":
+            return self._fisher_weighted[0][:, :k], self._fisher_weighted[1][:, :k]
+        if subspace == "random":  # Drawn a direction at a time, so a larger k extends a smaller.
+            width, generator = len(self.center), torch.Generator().manual_seed(seed)
+            gaussian = torch.randn(width, width, generator=generator, dtype=torch.float64)
+            basis = torch.linalg.qr(gaussian[:k].T).Q
+        else:
+            basis = (self.state_eigen if subspace == "pca" else self.gradient_eigen)[1][:, :k]
+        return basis, basis
+
+    def noise_deviation(self, shape: str) -> Float[Tensor, " width"]:
+        """Per coordinate at level 1, where the noise has the states' own total variance."""
+        weight = self.fisher.diagonal()
+        variance = 1 / weight.clamp(min=1e-6 * float(weight.mean()) + 1e-300)
+        variance = variance if shape == "fisher" else torch.ones_like(weight)
+        return (variance / variance.sum() * self.covariance.trace()).sqrt()
+
+
+class Calibration:
+    """The states and gradients of the calibration windows, a cached batch at a time."""
+
+    def __init__(
+        self,
+        model: Model,
+        windows: Int[Tensor, "window position"],
+        layers: Sequence[int],
+        centered: bool,
+        context: Context,
+    ) -> None:
+        self.layers, self.device, self.progress = list(layers), model.device, context.progress
+        self._model, self._centered, self._cache = model, centered, context.cache
+        self._batches = windows.split(max(1, BATCH_TOKENS // windows.shape[1]))
+        self.key = content_key("calibration", model.key, windows, self.layers, centered)
+        found = context.cache.remember(self.key, self._moments)
+        self.statistics = {
+            layer: Statistics(
+                found["mean"][n] * centered, found["covariance"][n], found["fisher"][n]
+            )
+            for n, layer in enumerate(layers)
+        }
+
+    def released_states(self, stage: str) -> Iterator[Float[Tensor, "layer token width"]]:
+        """The states at every position that the protocol releases."""
+        for states, _ in self._passes(stage):
+            yield states[:, :, self._centered :].flatten(1, 2).to(self.device)
+
+    def _passes(self, stage: str) -> Iterator[tuple[Tensor, Tensor]]:
+        self.progress.stage(stage, len(self._batches))
+        for batch in self._batches:
+
+            def compute(batch: Tensor = batch) -> dict[str, Tensor]:
+                tokens = model_input(self._model, batch[:, :-1], self._centered)
+                found = states_and_gradients(self._model, tokens, batch[:, -1], self.layers)
+                return {"states": found[0], "gradients": found[1]}
+
+            key = content_key("gradients", self._model.key, batch, self.layers, self._centered)
+            entry = self._cache.remember(key, compute)
+            yield entry["states"], entry["gradients"]
+            self.progress.advance()
+
+    def _moments(self) -> dict[str, Tensor]:
+        n_states = n_gradients = 0
+        for states, gradients in self._passes("Calibrating"):
+            rows, gradients = (
+                states[:, :, 1:].flatten(1, 2).cpu().double(),
+                gradients.cpu().double(),
+            )
+            if not n_states:
+                sums = torch.zeros_like(rows[:, 0])
+                squares, fisher = sums.new_zeros(2, *sums.shape, sums.shape[1])
+            sums += rows.sum(1)
+            squares.baddbmm_(rows.mT, rows)
+            fisher.baddbmm_(gradients.mT, gradients)
+            n_states, n_gradients = n_states + rows.shape[1], n_gradients + gradients.shape[1]
+        mean = sums / n_states
+        covariance = squares / n_states - mean[:, :, None] * mean[:, None]
+        return {"mean": mean, "covariance": covariance, "fisher": fisher / n_gradients}

@@ -1,0 +1,107 @@
+"""An attacker's guess at which tokens to try first: ridge from a release to the token's embedding.
+
+It is fitted on the bundled corpus and on random tokens. It only orders the search; the model itself
+verifies every token.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from engine.analyses.privacy.calibration import model_input
+from engine.analyses.privacy.release import Release
+from engine.core.cache import content_key
+from engine.core.outcome import Context
+from engine.model.model import Model
+from engine.numerics.kernels import linear
+from engine.text.corpus import BUNDLED_CORPUS, read_corpus
+
+WINDOW = 32
+WINDOWS_PER_WIDTH = 0.5  # Of each kind, so about 32 tokens for each weight of an output.
+BATCH_WINDOWS = 64
+
+
+@dataclass(frozen=True)
+class Guide:
+    embeddings: Float[Tensor, "token width"]  # Whitened, of length 1, in the vocabulary's order.
+    weight: Float[Tensor, "width width"]
+    bias: Float[Tensor, " width"]
+    gain: float  # The share of its own embedding that a token's estimate holds.
+
+    def estimate(self, codes: Float[Tensor, "*batch width"]) -> Tensor:
+        return linear(codes, self.weight, self.bias)
+
+    def scores(self, estimate: Float[Tensor, " width"]) -> Float[Tensor, " token"]:
+        return linear(estimate[None], self.embeddings)[0]
+
+    def drift(self, codes: Float[Tensor, "tried width"], tried: Int[Tensor, " tried"]) -> Tensor:
+        """What the prefix adds to every estimate, as the tokens tried so far show it."""
+        return self.estimate(codes.mean(0)) - self.gain * self.embeddings[tried].mean(0)
+
+
+def fit_guide(
+    model: Model, layer: int, release: Release, key: str, centered: bool, context: Context
+) -> Guide:
+    """`key` names the release."""
+    embeddings = _whitened_embeddings(model)
+
+    def read(tokens: Tensor) -> dict[str, Tensor]:
+        return {"states": model.read(tokens, "resid_post", [layer], lambda x: x[:, 1:])[0]}
+
+    def compute() -> dict[str, Tensor]:
+        windows = _training_windows(model, max(64, int(WINDOWS_PER_WIDTH * embeddings.shape[1])))
+        context.progress.stage("Learning which tokens to try first", len(windows))
+        generator, codes = torch.Generator().manual_seed(0), []
+        for batch in windows.split(BATCH_WINDOWS):
+            tokens = model_input(model, batch, centered)
+            entry = context.cache.remember(
+                content_key("guide", model.key, layer, tokens), partial(read, tokens)
+            )
+            states = entry["states"].flatten(0, 1).to(model.device)
+            codes.append(release(states, generator) - release.project.center)
+            context.progress.advance(len(batch))
+        tokens = windows[:, 1 - centered :].flatten()
+        return _ridge(torch.cat(codes), embeddings[torch.searchsorted(model.vocabulary, tokens)])
+
+    found = context.cache.remember(content_key("guide", model.key, layer, centered, key), compute)
+    weight, bias = (found[name].to(model.device) for name in ("weight", "bias"))
+    return Guide(embeddings, weight, bias, float(found["gain"]))
+
+
+@lru_cache(maxsize=1)
+def _whitened_embeddings(model: Model) -> Tensor:
+    rows = model.embeddings[model.vocabulary]
+    rows -= rows.mean(0)
+    values, vectors = torch.linalg.eigh(linear(rows.T, rows.T).cpu().double())
+    whiten = vectors / (values + 1e-4 * values.mean()).sqrt()
+    whitened = linear(rows, whiten.T.to(rows))
+    return normalize(whitened, dim=1, out=whitened)
+
+
+def _training_windows(model: Model, count: int) -> Int[Tensor, "window position"]:
+    """`count` windows of text, and as many of random tokens."""
+    text: list[int] = []
+    for document in read_corpus(BUNDLED_CORPUS).documents:
+        text += next(model.encode([document]))[: 4 * WINDOW]
+        if len(text) >= count * WINDOW:
+            break
+    natural = torch.tensor(text[: min(count, len(text) // WINDOW) * WINDOW]).view(-1, WINDOW)
+    picks = torch.randint(
+        len(model.vocabulary), (count, WINDOW), generator=torch.Generator().manual_seed(0)
+    )
+    return torch.cat([natural, model.vocabulary[picks]])
+
+
+def _ridge(codes: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    mean, target_mean = codes.mean(0), targets.mean(0)
+    columns = (codes - mean).T.contiguous()
+    square, cross = (linear(columns, other).cpu().double() for other in (columns, targets.T))
+    square.diagonal().add_(1e-3 * square.diagonal().median() + 1e-20)
+    solved = torch.linalg.solve(square, cross)
+    gain = (solved * cross).sum() / float((targets - target_mean).square().sum())
+    weight = solved.T.to(codes).contiguous()
+    return {"weight": weight, "bias": target_mean - weight @ mean, "gain": gain}

@@ -1,0 +1,176 @@
+"""What a probe run classifies: whole texts, or words or tokens aligned by their offsets."""
+
+import random
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor
+
+from engine.activations.tokens import Tokens, tokenize
+from engine.analyses.probes.config import ProbeConfig
+from engine.core.cache import Cache, content_key
+from engine.core.errors import InputError
+from engine.model.model import Model
+from engine.text.annotated import Annotated
+from engine.text.labelled import MAX_CLASSES, Labelled, class_key
+from engine.text.rules import rule_labels
+from engine.text.tables import listing
+
+ALIGNED_TEXTS = 30  # Kept to show the alignment.
+Unit = tuple[int, int, str, tuple[str, ...]]  # Its first token, its end, its text and its labels.
+
+
+@dataclass(frozen=True)
+class Examples:
+    unit: str  # text, row, word or token.
+    names: list[str]
+    members: Bool[Tensor, "label example"]
+    text_of: Int[Tensor, " example"]
+    twins: Int[Tensor, " text"]  # One id for all the texts that the model sees as identical.
+    groups: list[str] | None  # By text, as are `lines`.
+    lines: list[int]
+    columns: tuple[str | None, str, str | None]
+    rows_read: int
+    data_hash: str
+    notes: list[str]
+    tokens: Tokens | None = None
+    places: Int[Tensor, "example 3"] | None = None  # A sequence, a first position and an end.
+    truncated: int = 0
+    alignment: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+
+def membership(labels: Sequence[Sequence[str]]) -> tuple[list[str], Bool[Tensor, "label example"]]:
+    names = sorted({name for some in labels for name in some}, key=class_key)
+    if len(names) > 3 * MAX_CLASSES:
+        message = f"There are {len(names):,} labels; the limit is {3 * MAX_CLASSES}."
+        raise InputError(message, "label_column")
+    numbers = {name: n for n, name in enumerate(names)}
+    pairs = [(numbers[name], row) for row, some in enumerate(labels) for name in some]
+    members = torch.zeros(len(names), len(labels), dtype=torch.bool)
+    members[tuple(torch.tensor(pairs, dtype=torch.int64).view(-1, 2).T)] = True
+    return names, members
+
+
+def labelled_examples(columns: list[Labelled], twins: Tensor, unit: str) -> Examples:
+    """One example per row. With several label columns, a label is named column=class."""
+    data = columns[0]
+    labels: list[Sequence[str]] = [[label] for label in data.labels]
+    if len(columns) > 1:
+        named = ([f"{c.columns[1]}={label}" for label in c.labels] for c in columns)
+        labels = list(zip(*named, strict=True))
+    data_hash = content_key(data.texts, *(c.labels for c in columns), data.groups)
+    return Examples(
+        unit,
+        *membership(labels),
+        torch.arange(len(labels)),
+        twins,
+        data.groups,
+        data.lines,
+        data.columns,
+        data.rows_read,
+        data_hash,
+        list(dict.fromkeys(note for column in columns for note in column.notes)),
+    )
+
+
+def text_examples(
+    columns: list[Labelled], config: ProbeConfig, model: Model, cache: Cache
+) -> Examples:
+    data, limit = columns[0], _limit(config, model, cache)
+    tokens = tokenize(model, data.texts, limit, config.bos, cache)
+    if empty := [data.lines[row] for row in torch.where(tokens.full_lengths == 0)[0]]:
+        raise InputError(f"The text on line {listing(empty)} gives this model no tokens.")
+    return _cut(
+        labelled_examples(columns, tokens.of_text, "text"), tokens, tokens.whole_texts, limit
+    )
+
+
+def _limit(config: ProbeConfig, model: Model, cache: Cache) -> int:
+    return min(config.max_tokens, model.shape(cache).context - config.bos)
+
+
+def _cut(examples: Examples, tokens: Tokens, places: Tensor, limit: int) -> Examples:
+    count = int((tokens.full_lengths > limit).sum())
+    notes = examples.notes + [f"Cut {count} text(s) to their first {limit} tokens."] * bool(count)
+    return replace(examples, tokens=tokens, places=places, truncated=count, notes=notes)
+
+
+def token_examples(data: Annotated, config: ProbeConfig, model: Model, cache: Cache) -> Examples:
+    """Texts are taken in random order until `max_examples` is reached."""
+    limit, found, size = _limit(config, model, cache), {}, 0
+    for row in random.Random(config.seed).sample(range(len(data.texts)), len(data.texts)):
+        if size >= config.max_examples:
+            break
+        offsets = model.offsets(data.texts[row])[:limit]
+        if units := list(_units(data, row, offsets, config.battery)):
+            found[row], size = units, size + len(units)
+    if not found:
+        raise InputError("No labelled word or token lies within the first max_tokens of its text.")
+    rows, notes = sorted(found), list(data.notes)
+    if size >= config.max_examples and len(rows) < len(data.texts):
+        notes.append(
+            f"Took {len(rows):,} of {len(data.texts):,} texts at random: see max_examples."
+        )
+    texts = [data.texts[row] for row in rows]
+    tokens = tokenize(model, texts, limit, config.bos, cache)
+    flat = [(n, *unit) for n, row in enumerate(rows) for unit in found[row]]
+    text_of, starts, ends = torch.tensor([unit[:3] for unit in flat]).T
+    if shared := int(((starts[1:] < ends[:-1]) & (text_of.diff() == 0)).sum()):
+        notes.append(f"{shared:,} word(s) share a token with the word before.")
+    places = torch.stack([tokens.of_text[text_of], starts + tokens.first, ends + tokens.first], 1)
+    groups = [data.groups[row] for row in rows] if data.groups else None
+    shown = [
+        {
+            "line": data.lines[rows[n]],
+            "position": start,
+            "word": word,
+            "tokens": list(map(model.token_label, tokens.sequences[sequence][a:b].tolist())),
+            "labels": list(labels),
+        }
+        for (n, start, _, word, labels), (sequence, a, b) in zip(flat, places.tolist(), strict=True)
+        if n < ALIGNED_TEXTS
+    ]
+    examples = Examples(
+        "word" if data.words else "token",
+        *membership([unit[-1] for unit in flat]),
+        text_of,
+        tokens.of_text,
+        groups,
+        [data.lines[row] for row in rows],
+        data.columns,
+        len(data.texts),
+        content_key(texts, flat, groups),
+        notes,
+        alignment=pd.DataFrame(shown),
+    )
+    return _cut(examples, tokens, places, limit)
+
+
+def _units(
+    data: Annotated, row: int, offsets: list[tuple[int, int]], by_rule: bool
+) -> Iterator[Unit]:
+    """A token belongs to each span with which it shares a character that is not white space."""
+    text = data.texts[row]
+    trimmed = [_trim(text, *offset) for offset in offsets]
+    starts, ends = [start for start, _ in trimmed], [end for _, end in trimmed]
+    labels: list[dict[str, None]] = [{} for _ in offsets]
+    for span in data.spans[row]:
+        start, end = _trim(text, span.start, span.end)
+        first, last = bisect_right(ends, start), bisect_left(starts, end)
+        if data.words and first < last and end <= ends[-1]:  # A word that the cut splits is lost.
+            yield first, last, text[start:end], span.labels
+        for own in labels[first:last]:
+            own |= dict.fromkeys(span.labels)
+    if not data.words:
+        found = rule_labels(text, trimmed) if by_rule else map(tuple, labels)
+        for n, ((start, end), some) in enumerate(zip(trimmed, found, strict=True)):
+            yield n, n + 1, text[start:end], some
+
+
+def _trim(text: str, start: int, end: int) -> tuple[int, int]:
+    start = end - len(text[start:end].lstrip())
+    return start, start + len(text[start:end].rstrip())

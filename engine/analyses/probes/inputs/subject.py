@@ -1,0 +1,77 @@
+"""All that a probe run works on: its examples, their split, and a matrix for each layer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from engine.analyses.probes.config import OWN_MATRIX, ProbeConfig
+from engine.analyses.probes.costs import BYTES_PER_VALUE
+from engine.analyses.probes.inputs.activations import Activations
+from engine.analyses.probes.inputs.examples import Examples, text_examples, token_examples
+from engine.analyses.probes.inputs.labels import read_labels
+from engine.analyses.probes.inputs.matrix import Matrix, read_matrix
+from engine.analyses.probes.inputs.spaces import Space, layers_among, open_space
+from engine.analyses.probes.inputs.study import Study, plan_study
+from engine.core.errors import InputError
+from engine.core.limits import require_memory
+from engine.core.outcome import Context, Origin
+from engine.model.model import Model, open_model
+from engine.text.annotated import Annotated
+
+
+@dataclass(frozen=True)
+class Subject:
+    examples: Examples
+    study: Study
+    space: Space
+    pooled: Callable[[int], Matrix]  # Before any release.
+    origin: Origin
+    model: Model | None = None
+
+
+def open_subject(config: ProbeConfig, context: Context) -> Subject:
+    if config.matrix:
+        return _own_matrix(config, Path(config.matrix), context)
+    context.progress.stage("Reading the text")
+    data, parent, source = read_labels(config), None, config.model_dump()
+    for kind, run_id in (("clt", config.clt), ("frontier", config.frontier)):
+        if run_id:
+            parent = context.stored(run_id, kind)
+            source = parent.manifest["config"]
+    context.progress.stage("Loading the model")
+    model = open_model(source["model"], source["revision"], config)
+    if isinstance(data, Annotated):
+        examples = token_examples(data, config, model, context.cache)
+    else:
+        examples = text_examples(data, config, model, context.cache)
+    study, space = plan_study(config, examples), open_space(config, model, parent, context)
+    _require_fit(config, examples, space)
+    assert examples.tokens and examples.places is not None
+    activations = Activations(model, examples.tokens, examples.places, space, config.pool, context)
+    activations.extract()
+    name = Path(config.data).name if Path(config.data).is_absolute() else config.data
+    origin = replace(
+        model.origin(name, examples.data_hash), parent_id=parent.id if parent else None
+    )
+    return Subject(examples, study, space, activations.layer, origin, model)
+
+
+def _own_matrix(config: ProbeConfig, path: Path, context: Context) -> Subject:
+    context.progress.stage("Reading the matrix")
+    matrices, examples = read_matrix(config, path)
+    layers = layers_among(config, matrices, max(matrices) + 1)
+    space = Space("matrix", "matrix", {layer: matrices[layer].shape[1] for layer in layers})
+    _require_fit(config, examples, space)
+    origin = Origin(OWN_MATRIX, "", "cpu", "float32", path.name, examples.data_hash)
+    return Subject(examples, plan_study(config, examples), space, matrices.__getitem__, origin)
+
+
+def _require_fit(config: ProbeConfig, examples: Examples, space: Space) -> None:
+    widths = space.widths.values()
+    if config.ks[-1] > min(widths):
+        message = f"k = {config.ks[-1]} is more than the {min(widths)} coordinates of {space.name}."
+        raise InputError(message, "ks")
+    size = BYTES_PER_VALUE * len(examples.text_of) * max(widths)
+    if examples.unit in ("word", "token"):
+        require_memory(size, "Lower max_examples.", "max_examples")
+    require_memory(size, "Use fewer rows.")

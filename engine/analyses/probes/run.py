@@ -1,0 +1,159 @@
+"""A probe run: examples -> a sweep per layer and label -> repeated splits -> tables."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from statistics import fmean
+
+import pandas as pd
+import torch
+
+from engine.analyses.probes.checks import probe_checks
+from engine.analyses.probes.config import ProbeConfig
+from engine.analyses.probes.fit.selectors import search_of
+from engine.analyses.probes.fit.sweep import Plan, Task, dense_probes, sweep_labels
+from engine.analyses.probes.inputs.matrix import Matrix
+from engine.analyses.probes.inputs.study import on_both_sides
+from engine.analyses.probes.inputs.subject import Subject, open_subject
+from engine.analyses.probes.results import FitSettings, Sweep
+from engine.analyses.probes.rows import Row, feature_rows, fit_rows
+from engine.core.outcome import Context, Outcome
+
+SPLIT_SEEDS = 1_000_003  # Apart from the seeds of the controls, and of runs with nearby seeds.
+
+
+@torch.no_grad()
+def run(config: ProbeConfig, context: Context) -> Outcome:
+    subject = open_subject(config, context)
+    examples, study, space = subject.examples, subject.study, subject.space
+    tables = _sweep_layers(config, subject, context)
+    splits = _repeated_splits(config, subject, tables["probe_layers"], context)
+    tables["probe_splits"] = pd.DataFrame(splits)
+    narrowest = min(space.widths.values())
+    tables["probe_searches"] = pd.DataFrame(
+        {"k": k, **search_of(config.selector, k, config.ks, narrowest)._asdict()} for k in config.ks
+    )
+    if space.classes is not None:
+        used = tables["probe_features"][["layer", "feature"]].drop_duplicates()
+        tables["probe_feature_classes"] = used.merge(space.classes).astype({"class": str})
+    described, notes = _describe(subject, config.test_fraction)
+    checks = probe_checks(
+        tables["probe_fits"],
+        study.split,
+        examples.twins[examples.text_of],
+        study.groups,
+        FitSettings().gradient_tolerance,
+    )
+    return Outcome(subject.origin, tables | described, checks + space.checks, notes)
+
+
+def _task(config: ProbeConfig, subject: Subject, matrix: Matrix, labels: list[int]) -> Task:
+    settings = FitSettings(**config.model_dump(include=set(FitSettings.model_fields)))
+    members = subject.examples.members[labels]
+    return Task(matrix, members, [(n, None) for n in labels], subject.study.split, settings)
+
+
+def _sweep_layers(
+    config: ProbeConfig, subject: Subject, context: Context
+) -> dict[str, pd.DataFrame]:
+    study, space, names = subject.study, subject.space, subject.examples.names
+    plan = Plan(config.ks, config.n_random_subsets, config.n_label_shuffles, config.dense)
+    sizes = {"n_train": len(study.split.train), "n_test": len(study.split.test)}
+    fits, features, choices = [], [], []
+    channels: list[Row] = []
+    context.progress.stage("Fitting probes and controls", len(space.widths))
+    for layer in space.widths:
+        task = _task(config, subject, subject.pooled(layer), study.probed)
+        channels += _channel_rows(task, subject, layer)
+        task = replace(task, features=space.released(task.features, layer))
+        trials: dict[int, Sweep] = {}
+        for split, labels in study.trials:
+            trial = replace(_task(config, subject, task.features, labels), split=split)
+            trials |= zip(labels, sweep_labels(trial, Plan(plan.ks)), strict=True)
+        for label, sweep in zip(study.probed, sweep_labels(task, plan), strict=True):
+            place = {"label": names[label], "layer": layer}
+            fits.append(pd.DataFrame(fit_rows(sweep)).assign(**place, **sizes, site=space.name))
+            features += [place | row for row in feature_rows(sweep)]
+            scores = [probe.metrics for probe in trials[label].results]
+            f1, auc = fmean(s.f1 for s in scores), fmean(s.roc_auc for s in scores)
+            choices.append(place | {"validation_f1": f1, "auc": auc})
+        del task, trial  # Before the next layer's matrix is made.
+        context.progress.advance()
+    ranked = pd.DataFrame(choices).sort_values(
+        ["validation_f1", "auc", "layer"], ascending=[False, False, True]
+    )
+    chosen = ranked.assign(chosen=~ranked["label"].duplicated()).drop(columns="auc").sort_index()
+    return {
+        "probe_fits": pd.concat(fits, ignore_index=True),
+        "probe_features": pd.DataFrame(features),
+        "probe_layers": chosen,
+        "probe_channels": pd.DataFrame(channels),
+    }
+
+
+def _channel_rows(task: Task, subject: Subject, layer: int) -> Iterator[Row]:
+    """A dense probe on what each of a frontier's channels keeps, and on the whole state."""
+    own = {s[1:4]: project for s, project in subject.space.channels.items() if s.layer == layer}
+    for subspace, k, draw in [("full", task.features.shape[1], 0), *own] if own else []:
+        kept = task.features
+        if project := own.get((subspace, k, draw)):
+            kept = project(kept.to(project.center.device))
+        for probe in dense_probes(replace(task, features=kept)):
+            label = subject.examples.names[probe.classes.positive_label]
+            place = {"label": label, "layer": layer, "subspace": subspace, "k": k, "draw": draw}
+            yield place | {"f1": probe.metrics.f1, "roc_auc": probe.metrics.roc_auc}
+
+
+def _repeated_splits(
+    config: ProbeConfig, subject: Subject, layers: pd.DataFrame, context: Context
+) -> Iterator[Row]:
+    """Selection and fitting again on other splits, at each label's chosen layer."""
+    names, members = subject.examples.names, subject.examples.members
+    splits = [
+        subject.study.split_again(config.test_fraction, config.seed + SPLIT_SEEDS * (n + 1))
+        for n in range(config.n_splits)
+    ]
+    by_layer = layers[layers["chosen"]].groupby("layer")["label"] if splits else []
+    context.progress.stage("Repeating on other splits", len(by_layer) * len(splits))
+    for layer, wanted in by_layer:
+        matrix = subject.space.released(subject.pooled(layer), layer)
+        labels = torch.tensor(list(map(names.index, wanted)))
+        for repeat, split in enumerate(splits):
+            if present := labels[on_both_sides(members[labels], split)].tolist():
+                task = replace(_task(config, subject, matrix, present), split=split)
+                for label, sweep in zip(present, sweep_labels(task, Plan(config.ks)), strict=True):
+                    place = {"label": names[label], "layer": layer, "repeat": repeat}
+                    for probe in sweep.results:
+                        chosen = probe.selected_features.tolist()
+                        yield place | {"k": probe.k, "f1": probe.metrics.f1, "features": chosen}
+            context.progress.advance()
+
+
+def _describe(subject: Subject, test_fraction: float) -> tuple[dict[str, pd.DataFrame], list[str]]:
+    """What became of the rows, as tables and as notes."""
+    examples, split = subject.examples, subject.study.split
+    lines = torch.tensor(examples.lines)[examples.text_of]
+    account = {
+        "rows_read": examples.rows_read,
+        "rows_skipped": examples.rows_read - len(examples.lines),
+        "rows_truncated": examples.truncated,
+        "rows_duplicate": len(examples.twins) - len(examples.twins.unique()),
+        **dict(zip(("text_column", "label_column", "group_column"), examples.columns, strict=True)),
+        "train_lines": lines[split.train].unique().tolist(),
+        "test_lines": lines[split.test].unique().tolist(),
+        "unit": examples.unit,
+    }
+    classes = {
+        "label": examples.names,
+        "n_train": examples.members[:, split.train].sum(1).tolist(),
+        "n_test": examples.members[:, split.test].sum(1).tolist(),
+    }
+    notes = examples.notes + subject.study.notes
+    for label, n_train, n_test in zip(*classes.values(), strict=True):
+        share = n_test / math.ceil(test_fraction * (n_train + n_test))
+        if n_train and n_test and not 0.5 <= share <= 2:
+            notes.append(
+                f"Large groups left class {label!r} {n_train} training and {n_test} test rows."
+            )
+    tables = {"probe_data": pd.DataFrame([account]), "probe_classes": pd.DataFrame(classes)}
+    return tables | {"probe_alignment": examples.alignment}, notes

@@ -1,0 +1,185 @@
+"""What the real model predicts when its MLPs are replaced, or features' writes are taken out."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from engine.activations.windows import Windows
+from engine.analyses.transcoder.clt import Transcoder
+from engine.analyses.transcoder.scores import Firings
+from engine.analyses.transcoder.sparse import Code, written
+from engine.core.progress import Progress
+from engine.model.model import Model
+from engine.model.passes import mlp_states, run_edited
+from engine.numerics.divergence import Comparison, token_losses
+from engine.numerics.intervals import mean_and_interval
+
+BATCH_TOKENS = 512
+CHECKED_FEATURES = 32
+CHECKED_FIRINGS = 8
+Chosen = Bool[Tensor, "layer feature"]
+Tokens = Int[Tensor, "window position"]
+
+
+def feature_groups(features: pd.DataFrame, seed: int) -> dict[tuple[str, bool], Chosen]:
+    """Each whole class; then equally many scaffold, backbone and random measured features."""
+    classes = {name: features.index[features["class"] == name] for name in ("scaffold", "backbone")}
+    size = min(map(len, classes.values()))
+    pools = classes | {"random": classes["scaffold"].union(classes["backbone"])}
+    members = {(name, True): rows for name, rows in classes.items()}
+    members |= {
+        (name, False): rows.to_series().sample(size, random_state=seed)
+        for name, rows in pools.items()
+    }
+    shape = (features["layer"].nunique(), -1)
+    return {
+        key: torch.tensor(features.index.isin(rows)).view(shape)
+        for key, rows in members.items()
+        if len(rows)
+    }
+
+
+def intervention_tables(
+    model: Model,
+    clt: Transcoder,
+    text: Windows,
+    mean: Float[Tensor, "layer width"],
+    groups: dict[tuple[str, bool], Chosen],
+    seed: int,
+    progress: Progress,
+) -> tuple[pd.DataFrame, pd.DataFrame, float]:
+    """The replacements, the ablations of groups, and the intact model's loss."""
+    layers = [*range(clt.n_layers), None]
+    replacements = [{"layer": n, "replacement": by} for n in layers for by in ("clt", "mean")]
+    batches = text.tokens.split(max(1, BATCH_TOKENS // text.tokens.shape[1]))
+    progress.stage("Replacing MLPs and ablating", len(batches) * (len(replacements) + len(groups)))
+    found, intact, fired = [], [], torch.zeros(len(groups))
+    for windows in batches:
+        tokens = windows[:, :-1]
+        states = model.read(model.with_bos(tokens), "resid_post", range(-1, clt.n_layers))
+        compare = Comparison(model.head, states[-1][:, 1:], windows[:, 1:])
+        codes = clt.codes(mlp_states(model, tokens, clt.reads)[0])
+        results = []
+        for last in _replaced(model, clt, tokens, states, codes, mean.to(states[0])):
+            results.append(compare(last))
+            progress.advance()
+        for n, chosen in enumerate(groups.values()):
+            chosen = chosen.to(model.device)
+            kept = [code.only(chosen[layer, code.features]) for layer, code in enumerate(codes)]
+            fired[n] += sum(len(code.values) for code in kept)
+            results.append(compare(without(model, clt, tokens, kept)))
+            progress.advance()
+        found.append(torch.stack(results))
+        intact.append(compare(states[-1][:, 1:])[0])
+    results_by_window = torch.cat(found, dim=2)
+    costs = pd.DataFrame(
+        mean_and_interval(results_by_window[:, 1], text.documents, seed).T.numpy(),
+        columns=["kl", "kl_low", "kl_high"],
+    ).assign(loss=results_by_window[:, 0].mean(1).numpy())
+    ablations = pd.DataFrame(
+        {"ablated": name, "whole": whole, "features": int(chosen.sum()), "active": float(count)}
+        for ((name, whole), chosen), count in zip(
+            groups.items(), fired / text.tokens[:, 1:].numel(), strict=True
+        )
+    )
+    return (
+        pd.DataFrame(replacements).astype({"layer": "Int32"}).join(costs),
+        ablations.join(costs[len(replacements) :].reset_index(drop=True)),
+        float(torch.cat(intact).mean()),
+    )
+
+
+def _replaced(
+    model: Model,
+    clt: Transcoder,
+    tokens: Tokens,
+    states: list[Tensor],
+    codes: list[Code],
+    mean: Float[Tensor, "layer width"],
+) -> Iterator[Tensor]:
+    """The last states with each MLP replaced alone, and then with all: by the CLT, by the mean."""
+    rebuilt = clt.decode(codes).unflatten(1, tokens.shape)
+    for layer in range(clt.n_layers):
+        for outputs in (rebuilt, mean):
+            yield run_edited(model, tokens, "mlp_out", {layer: _to(outputs[layer])}, states[layer])
+    yield replacement_model(model, clt, tokens)
+    yield run_edited(model, tokens, "mlp_out", {n: _to(row) for n, row in enumerate(mean)})
+
+
+def _to(value: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda _: value
+
+
+def replacement_model(model: Model, clt: Transcoder, tokens: Tokens) -> Tensor:
+    """The last states with every MLP replaced, so that later features read the earlier errors."""
+    codes: list[Code] = []
+
+    def encode(state: Tensor) -> None:
+        rows = state.reshape(len(tokens), -1, state.shape[-1])[:, 1:].flatten(0, 1)
+        codes.append(clt.encode(rows.float(), len(codes)))
+
+    def decode(layer: int, state: Tensor) -> Tensor:
+        return (written(codes, clt.decoders, layer) + clt.decoder_bias[layer]).view(state.shape)
+
+    layers = range(clt.n_layers)
+    with model.hooked(clt.reads, dict.fromkeys(layers, encode)):
+        return run_edited(model, tokens, "mlp_out", {n: partial(decode, n) for n in layers})
+
+
+def without(model: Model, clt: Transcoder, tokens: Tokens, codes: list[Code]) -> Tensor:
+    """The last states with the codes' writes subtracted from the real MLPs' outputs."""
+    writes = clt.writes(codes).unflatten(1, tokens.shape)
+    edits = {layer: partial(torch.sub, other=write) for layer, write in enumerate(writes)}
+    return run_edited(model, tokens, "mlp_out", edits)
+
+
+def single_ablations(
+    model: Model,
+    clt: Transcoder,
+    windows: Tokens,
+    firings: list[Firings],
+    features: pd.DataFrame,
+    seed: int,
+    progress: Progress,
+) -> pd.DataFrame:
+    """For a sample of measured features, the real mean |change in loss| of removing one firing.
+
+    A feature's firings are ranked by their first-order effect and cut into equal strata, and one is
+    drawn from each. That estimates the mean over all of them, without bias.
+    """
+    measured = features[features["class"].isin(["scaffold", "backbone"])]
+    sample = measured.sample(min(CHECKED_FEATURES, len(measured)), random_state=seed).sort_index()
+    generator, length = torch.Generator().manual_seed(seed), windows.shape[1] - 1
+    progress.stage("Checking scores against ablations", len(sample))
+    rows: list[dict[str, Any]] = []
+    for layer, feature, score in sample[["layer", "feature", "score"]].itertuples(index=False):
+        fired = firings[layer]
+        own = torch.where(fired.code.features == feature)[0]
+        ranked = own[fired.effects[own].abs().argsort(stable=True)]
+        strata = torch.arange(CHECKED_FIRINGS) + torch.rand(CHECKED_FIRINGS, generator=generator)
+        ranks = (strata.double() * len(ranked) / CHECKED_FIRINGS).long().clamp(max=len(ranked) - 1)
+        drawn = fired.code.only(ranked[ranks])
+        text, places = windows[drawn.tokens // length], drawn.tokens % length
+        scale = torch.zeros(len(text), length, 1).to(model.device)
+        scale[range(len(text)), places, 0] = drawn.values.to(model.device)
+        edits = {
+            layer + target: partial(torch.sub, other=scale * row)
+            for target, row in enumerate(clt.decoders[layer][feature])
+        }
+        tokens = text[:, :-1]
+        before, intact = model.read(model.with_bos(tokens), "resid_post", [layer - 1, max(edits)])
+        later = torch.arange(length) >= places[:, None]  # Earlier predictions cannot change.
+        losses = [
+            token_losses(model.head, last[later], text[:, 1:][later]).cpu().double()
+            for last in (run_edited(model, tokens, "mlp_out", edits, before), intact[:, 1:])
+        ]
+        changes = torch.where(later)[0].bincount(losses[0] - losses[1])
+        real = float(changes.abs().mean())
+        rows.append({"layer": layer, "feature": feature, "score": score, "ablation": real})
+        progress.advance()
+    return pd.DataFrame(rows, columns=["layer", "feature", "score", "ablation"])

@@ -1,0 +1,177 @@
+"""A transcoder run: corpus -> training or import -> quality, classes and support codes."""
+
+import math
+from dataclasses import astuple, dataclass
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from engine.activations.shards import Shards
+from engine.activations.windows import Part, Windows, cut_windows
+from engine.analyses.transcoder import codes, interventions
+from engine.analyses.transcoder.checks import clt_checks
+from engine.analyses.transcoder.clt import SquaredError, Transcoder
+from engine.analyses.transcoder.config import CltConfig
+from engine.analyses.transcoder.exchange import read_checkpoint
+from engine.analyses.transcoder.portraits import portrait_tables
+from engine.analyses.transcoder.scores import Firings, feature_table, firings_of
+from engine.analyses.transcoder.train import Checkpoints, Recipe, train_transcoder
+from engine.core.cache import content_key
+from engine.core.config import resolve_layers
+from engine.core.errors import InputError
+from engine.core.limits import require_memory
+from engine.core.outcome import Context, Outcome
+from engine.model.model import Model, open_model
+from engine.model.passes import mlp_gradients, mlp_states
+from engine.model.sites import Shape
+from engine.text.corpus import Corpus, read_corpus
+
+VALIDATION_TOKENS = 2048
+HELD_OUT_PER_DOCUMENT = 512
+SCORING_TOKENS = 1024
+BYTES_PER_FIRING = 80
+CACHE_SHARE = 0.6  # Of the cache's cap, for activations. The rest is for checkpoints.
+
+
+@dataclass(frozen=True)
+class Text:
+    held_out: Windows
+    validation: Windows
+    training: Windows
+
+
+@torch.no_grad()
+def run(config: CltConfig, context: Context) -> Outcome:
+    context.progress.stage("Reading the text")
+    corpus = read_corpus(config.corpus, config.part, config.text_column)
+    context.progress.stage("Loading the model")
+    model = open_model(config.model, config.revision, config)
+    shape = model.shape(context.cache)
+    [code_layer] = resolve_layers([config.code_layer], shape.n_layers, False, "code_layer")
+    if config.checkpoint:
+        clt, notes = read_checkpoint(Path(config.checkpoint), model, shape)
+        clt, curve = clt.to(model.device), pd.DataFrame()
+        text = split_corpus(config, model, corpus, shape)
+    else:
+        _require_trainable(config, shape)
+        text, notes = split_corpus(config, model, corpus, shape), []
+        clt, curve = train(config, model, text, context)
+    tables = _assess(config, model, clt, text, code_layer, context) | {"clt_curve": curve}
+    return Outcome(
+        model.origin(corpus.name, content_key(corpus.documents)),
+        tables,
+        clt_checks(tables, None if config.checkpoint else config.active),
+        corpus.notes + notes,
+        {"clt": clt.tensors() | {"signature": model.signature}},
+    )
+
+
+def _require_trainable(config: CltConfig, shape: Shape) -> None:
+    depth, width = shape.n_layers, shape.d_model
+    if {*shape.widths["mlp_in"], *shape.widths["mlp_out"]} != {width}:
+        raise InputError("This model does not expose an MLP in every block.", "model")
+    if not depth <= config.active <= depth * config.features // 2:
+        most = depth * config.features // 2
+        raise InputError(f"Choose from {depth} (one per layer) to {most} (half of all).", "active")
+
+
+def split_corpus(config: CltConfig, model: Model, corpus: Corpus, shape: Shape) -> Text:
+    """Each window has one more token, as its last target."""
+    window = min(config.window, shape.context - 1)
+    sizes = (config.eval_tokens, min(VALIDATION_TOKENS, config.eval_tokens), config.train_tokens)
+    counts = [math.ceil(size / window) for size in sizes]
+    if config.checkpoint:
+        counts[1:] = [0, 0]
+    most = max(1, min(round(HELD_OUT_PER_DOCUMENT / window), counts[0] // 8))
+    parts = [Part(counts[0], most), Part(counts[1], max(1, most // 4))]
+    setting = "train_tokens and eval_tokens"
+    return Text(*cut_windows(model, corpus, window + 1, parts, counts[2], config.seed, setting))
+
+
+def train(
+    config: CltConfig, model: Model, text: Text, context: Context
+) -> tuple[Transcoder, pd.DataFrame]:
+    shape, cache, tokens = model.shape(context.cache), context.cache, text.training.tokens[:, :-1]
+    read = partial(mlp_states, model, reads="mlp_in")
+    n_cached = CACHE_SHARE * cache.room() / (4 * shape.n_layers * shape.d_model)
+    shards = Shards(model, tokens, read, "mlp states", cache, n_cached, compact=True)
+    recipe = Recipe(config.features, config.active, config.epochs, config.seed)
+    key = content_key("clt", model.key, tokens, text.validation.tokens, astuple(recipe))
+    context.progress.stage("Reading a first sample")
+    validation = read(text.validation.tokens[:, :-1])
+    return train_transcoder(shards, validation, recipe, context.progress, Checkpoints(cache, key))
+
+
+def _assess(
+    config: CltConfig, model: Model, clt: Transcoder, text: Text, code_layer: int, context: Context
+) -> dict[str, pd.DataFrame]:
+    held_out, seed, progress = text.held_out, config.seed, context.progress
+    tokens = held_out.tokens[:, :-1]
+    firings, error = _score(model, clt, held_out, context)
+    features = feature_table(firings, clt.n_features, config.threshold, config.min_fires)
+    tables = {"clt_features": features, "clt_layers": _layers(features, error, tokens.numel())}
+    tables |= portrait_tables(model, clt, firings, tokens, progress)
+
+    some = _spread(held_out, math.ceil(config.intervention_tokens / tokens.shape[1]))
+    groups = interventions.feature_groups(features, seed)
+    tables["clt_replacements"], tables["clt_ablations"], loss = interventions.intervention_tables(
+        model, clt, some, error.mean, groups, seed, progress
+    )
+    tables["clt_score_checks"] = interventions.single_ablations(
+        model, clt, held_out.tokens, firings, features, seed, progress
+    )
+
+    progress.stage("Comparing support codes")
+    stack = [fired.code for fired in firings[: code_layer + 1]]
+    found, medians = codes.code_tables(model, stack, held_out, config.n_positions, seed)
+    key = content_key(model.key, clt.reads, *clt.encoders, clt.encoder_bias, clt.thresholds)
+    prefixes = _spread(held_out, config.n_prefixes)
+    tables |= found | codes.margin_tables(model, clt, prefixes, code_layer, medians, key, context)
+    sizes = {
+        "features": clt.n_features,
+        "reads": clt.reads,
+        "train_tokens": text.training.tokens[:, :-1].numel(),
+        "eval_tokens": tokens.numel(),
+        "eval_documents": len(held_out.documents.unique()),
+        "intervention_tokens": some.tokens[:, :-1].numel(),
+        "loss": loss,
+        "code_layer": code_layer,
+        "vocabulary": len(model.vocabulary),
+    }
+    return tables | {"clt_data": pd.DataFrame([sizes])}
+
+
+def _score(
+    model: Model, clt: Transcoder, text: Windows, context: Context
+) -> tuple[list[Firings], SquaredError]:
+    batches = text.tokens.split(max(1, SCORING_TOKENS // (text.tokens.shape[1] - 1)))
+    context.progress.stage("Scoring the features", len(batches))
+    error = SquaredError()
+    found: list[list[Firings]] = []
+    for windows in batches:
+        inputs, outputs, gradients = mlp_gradients(model, windows, clt.reads)
+        fired = clt.codes(inputs)
+        if not found:
+            size = BYTES_PER_FIRING * len(batches) * sum(len(code.values) for code in fired)
+            require_memory(size, "Lower eval_tokens: many features are active.", "eval_tokens")
+        error.add(outputs, clt.decode(fired))
+        found.append(firings_of(clt, fired, gradients))
+        context.progress.advance()
+    return [Firings.join(list(parts)) for parts in zip(*found, strict=True)], error
+
+
+def _layers(features: pd.DataFrame, error: SquaredError, n_tokens: int) -> pd.DataFrame:
+    table = features.groupby("layer", as_index=False).agg(
+        active=("fire_count", lambda counts: counts.sum() / n_tokens),
+        dead=("fire_count", lambda counts: (counts == 0).mean()),
+    )
+    return table.assign(nmse=error.normalised.numpy())
+
+
+def _spread(text: Windows, count: int) -> Windows:
+    """Evenly spaced windows, so that they come from as many documents as possible."""
+    count = min(count, len(text.tokens))
+    rows = torch.arange(count) * len(text.tokens) // max(1, count)
+    return Windows(text.tokens[rows], text.documents[rows])

@@ -1,0 +1,1 @@
+"""The `layerscope` command. It is the only part of the engine that may call the dashboard."""

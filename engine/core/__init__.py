@@ -1,0 +1,1 @@
+"""What every part of the engine shares: configs, errors, outcomes, progress, cache and limits."""

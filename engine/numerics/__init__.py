@@ -1,0 +1,1 @@
+"""Maths that several analyses share. It knows tensors, and no model or text."""

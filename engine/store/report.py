@@ -1,0 +1,40 @@
+"""A stored run as plain text, for a terminal, a notebook or an HTML report."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+from engine.analyses import ANALYSES
+
+NEXT_STEPS = {
+    "probe": "Inspect and ablate with: layerscope neurons --probe {} --label CLASS",
+    "clt": "Trace a prompt with: layerscope graph --clt {} --prompt TEXT",
+}
+
+
+def run_text(manifest: dict[str, Any], tables: dict[str, pd.DataFrame]) -> str:
+    checks = tables.get("checks", pd.DataFrame()).to_dict("records")
+    parts = [
+        f"Run {manifest['run_id']}: {manifest['model']} on {manifest['data']}, "
+        f"{manifest['seconds']:.1f} s on {manifest['device']}",
+        ANALYSES[manifest["kind"]].function("report")(tables),
+        "\n".join(tables["notes"]["note"]) if "notes" in tables else "",
+        "\n".join(
+            f"{'PASS' if check['passed'] else 'FAIL'}  {check['name']} = {check['value']:.3g}  "
+            f"({check['meaning']})"
+            for check in checks
+        ),
+        NEXT_STEPS.get(manifest["kind"], "").format(manifest["run_id"]),
+        command_text(manifest),
+    ]
+    return printable("\n\n".join(filter(None, parts)))
+
+
+def command_text(manifest: dict[str, Any]) -> str:
+    return printable(f"Repeat with: {manifest['command']}")
+
+
+def printable(text: str) -> str:
+    """Control characters in users' text are shown, not sent to the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
