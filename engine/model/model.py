@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -31,6 +32,15 @@ def open_model(name: str, revision: str | None, config: RunConfig) -> "Model":
     return _open(name, revision, weights, choose_device(config.device), config.dtype)
 
 
+def reopen_model(name: str, revision: str | None, weights: str, config: RunConfig) -> "Model":
+    """The model with exactly the `weights` that a stored run recorded."""
+    if not Path(name).is_dir():
+        revision = weights
+    if fingerprint(name, revision) != weights:
+        raise InputError(f"The weights of {name} have changed since that run.", "model")
+    return open_model(name, revision, config)
+
+
 def choose_device(wanted: str) -> torch.device:
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
@@ -55,6 +65,7 @@ class Model:
         self.device, self.dtype = device, dtype
         libraries = [version(name) for name in ("layerscope", "transformer-lens", "transformers")]
         self.key = content_key(weights, device.type, dtype, libraries)
+        self.notes: list[str] = []
         self.batch_tokens = 2048 if device.type == "cpu" else 8192
 
     def origin(self, data: str, data_hash: str) -> Origin:
