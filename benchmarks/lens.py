@@ -47,14 +47,13 @@ def _save_training_tokens(settings: dict[str, Any], path: Path) -> None:
 
 def _run(settings: dict[str, Any]) -> tuple[Timed, float]:
     """The way from a loaded model to a fitted lens, and the lens's mean held-out KL."""
-    from engine.analyses.lens.run import run
-    from engine.model.model import open_model
+    from engine.analyses.lens.run import run_lens
 
     config = LensConfig(**settings)
-    context, stages = timed_context()
-    _ = open_model(config.model, None, config).head
+    context, stages = timed_context(config)
+    _ = context.model.head
     started = time.perf_counter()
-    whole = timed(run, config, context)
+    whole = timed(run_lens, config, context)
     seconds, means = (
         stages["Measuring on held-out text"] - started,
         whole.value.tables["lens_means"],

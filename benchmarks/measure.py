@@ -15,6 +15,7 @@ from tempfile import mkdtemp
 from typing import Any
 
 from engine import paths
+from engine.core.config import RunConfig
 from engine.core.outcome import Context
 from engine.core.process import tune_process
 from engine.core.progress import Progress
@@ -89,9 +90,10 @@ def _in_store(home: str, function: Callable[..., Any], *arguments: Any) -> Timed
     return timed(function, *arguments)
 
 
-def timed_context() -> tuple[Context, dict[str, float]]:
+def timed_context(config: RunConfig) -> tuple[Context, dict[str, float]]:
     """A context with an empty cache, set up as the worker is, and when each stage began."""
     from engine.core.cache import Cache
+    from engine.jobs.compute import open_context
 
     tune_process()
     stages: dict[str, float] = {}
@@ -100,7 +102,7 @@ def timed_context() -> tuple[Context, dict[str, float]]:
         stages.setdefault(progress.name, time.perf_counter())
 
     cache = Cache(Path(mkdtemp(dir=paths.home())))
-    return Context(Progress(note), cache, stored_run), stages
+    return open_context(config, stored_run, cache, Progress(note)), stages
 
 
 def header() -> None:

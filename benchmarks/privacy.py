@@ -84,9 +84,9 @@ def _frontier(inputs: Inputs) -> tuple[Timed, Timed, Timed]:
     from engine.analyses.privacy.study import grid, prepare
     from engine.analyses.privacy.utility import window_utility
 
-    context, _ = timed_context()
     sizes: dict[str, Any] = {"n_calibration": 256, "n_evaluation": 16, "n_prefixes": 1}
     config = FrontierConfig(model=inputs.model, corpus=inputs.corpus, preset="paper", **sizes)
+    context, _ = timed_context(config)
     study = prepare(config, context)
     model, layers, progress = study.model, study.calibration.layers, context.progress
     releases = build_releases(
@@ -113,13 +113,12 @@ def _invert(inputs: Inputs, layer: Any) -> tuple[float, dict[str, Timed]]:
     from engine.analyses.privacy.guide import fit_guide
     from engine.analyses.privacy.release import Projection, Release
     from engine.analyses.privacy.search import Search
-    from engine.core.config import resolve_layers
-    from engine.model.model import open_model
+    from engine.core.fields import resolve_layers
     from engine.text.corpus import read_corpus
 
     torch.set_grad_enabled(False)
-    context, _ = timed_context()
-    model = open_model(inputs.model, None, InvertConfig(prompt="."))
+    context, _ = timed_context(InvertConfig(model=inputs.model, prompt="."))
+    model = context.model
     shape = model.shape(context.cache)
     layers = resolve_layers([layer], shape.n_layers, embed=True)
     clean = Release(Projection(torch.zeros(shape.d_model, device=model.device)))

@@ -63,7 +63,7 @@ def _peer_sweeps(config: Any) -> tuple[float, int, int, int]:
 
     from engine.analyses.probes.inputs.subject import open_subject
 
-    subject = open_subject(config, timed_context()[0])
+    subject = open_subject(config, timed_context(config)[0])
     layers, labels = list(subject.space.widths), subject.study.probed
     draw, times = random.Random(0), []
     for label in draw.sample(labels, SAMPLED):

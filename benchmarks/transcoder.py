@@ -56,13 +56,12 @@ def steps(inputs: Inputs) -> None:
 
 def _activations(inputs: Inputs, tokens: int) -> tuple[list[Any], Any]:
     from engine.analyses.transcoder.run import split_corpus
-    from engine.model.model import open_model
     from engine.model.passes import mlp_states
     from engine.text.corpus import read_corpus
 
-    context, _ = timed_context()
     config = engine.CltConfig(model=inputs.model, train_tokens=tokens, eval_tokens=2048)
-    model = open_model(config.model, None, config)
+    context, _ = timed_context(config)
+    model = context.model
     text = split_corpus(config, model, read_corpus(inputs.corpus), model.shape(context.cache))
     read = partial(mlp_states, model, reads="mlp_in")
     shards = list(map(read, text.training.tokens[:, :-1].split(32)))

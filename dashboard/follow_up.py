@@ -11,6 +11,7 @@ from engine.core.config import RunConfig
 from engine.core.errors import LayerscopeError
 from engine.jobs import queue
 from engine.jobs.inputs import inputs_key
+from engine.jobs.lineage import pin_parents
 from engine.store import queries
 
 POLL_SECONDS = 0.5
@@ -44,7 +45,7 @@ def follow_up(parent: Run, kind: str, asked: RunConfig | None) -> Run | None:
 
 def _stored_already(config: RunConfig) -> str | None:
     with suppress(LayerscopeError, OSError):  # The job will fail with that, and show it.
-        return queries.runs_by_inputs().get(inputs_key(config, queries.stored_run))
+        return queries.runs_by_inputs().get(inputs_key(pin_parents(config, queries.stored_run)))
     return None
 
 

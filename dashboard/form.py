@@ -13,8 +13,9 @@ from streamlit.delta_generator import DeltaGenerator
 
 from dashboard.messages import problem
 from dashboard.sources import name_widget, source_widget
-from engine.core.config import RunConfig, Shown, field_errors
+from engine.core.config import RunConfig, field_errors
 from engine.core.errors import LayerscopeError
+from engine.core.fields import Automatic, Parent, Shown
 from engine.store import queries
 
 FOLDED = Shown(main=False)
@@ -68,12 +69,19 @@ class Form:
         default = self.config.defaults(preset).get(name)
         if not self._varies(name) or preset == self.start.get("preset"):
             default = self.start.get(name, default)
-        self.values[name] = _widget(name, info, default, self.key(name), options)
+        if name in self.config.marked(Automatic):
+            usual = self.config.defaults(preset)[name]
+            self.values[name] = _automatic_widget(name, info, default, usual, self.key(name))
+        else:
+            self.values[name] = _widget(name, info, default, self.key(name), options)
         self._slots[name] = (errors_in or st).empty()
 
     def validated(self) -> RunConfig | None:
+        """The config that the form shows. A chosen parent run supplies some of its settings."""
+        chosen = (x for name, x in self.config.marked(Parent).items() if self.values[name])
+        supplied = {name for parent in chosen for name in parent.supplies}
         try:
-            return self.config(**self.values)
+            return self.config(**{k: v for k, v in self.values.items() if k not in supplied})
         except ValidationError as error:
             self.errors = field_errors(error) | self.errors
             return None
@@ -102,6 +110,27 @@ def _stored(kind: str) -> list[str]:
     return []
 
 
+def _as_text(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return " ".join(map(str, value))
+    return "" if value is None else str(value)
+
+
+def _automatic_widget(name: str, info: FieldInfo, start: Any, usual: Any, key: str) -> Any:
+    """A box that stays empty, and gives None, until the user sets the value."""
+    if _as_text(start) == _as_text(usual):
+        start = None
+    common: dict[str, Any] = {
+        "key": key,
+        "help": inspect.cleandoc(info.description or ""),
+        "placeholder": f"auto ({_as_text(usual)})",
+    }
+    if get_origin(info.annotation) is Literal:
+        st.session_state.setdefault(key, start)  # With no index, it can be cleared.
+        return st.selectbox(label_of(name), get_args(info.annotation), None, **common)
+    return st.text_input(label_of(name), _as_text(start), **common).strip() or None
+
+
 def _widget(name: str, info: FieldInfo, default: Any, key: str, options: list[str] | None) -> Any:
     label, shown = label_of(name), _shown(info)
     common: dict[str, Any] = {"key": key, "help": inspect.cleandoc(info.description or "")}
@@ -111,12 +140,13 @@ def _widget(name: str, info: FieldInfo, default: Any, key: str, options: list[st
         return source_widget(label, default or "", suffixes=shown.suggestions, **common) or None
     if shown.widget == "model":
         return name_widget(label, default, shown.suggestions, **common)
-    if shown.widget == "run":
-        options = _stored(shown.suggestions[0])
+    parent = next((item for item in info.metadata if isinstance(item, Parent)), None)
+    if parent:
+        options = _stored(parent.kind)
     if options is not None:
         options = list(dict.fromkeys([*options, default] if default else options))
         st.session_state.setdefault(key, default)  # With no index, it can be cleared.
-        empty = "None" if shown.widget == "run" else "Inferred"
+        empty = "None" if parent else "Inferred"
         return st.selectbox(label, options, None, placeholder=empty, **common)
     if get_origin(info.annotation) is Literal:
         choices = get_args(info.annotation)
@@ -131,6 +161,5 @@ def _widget(name: str, info: FieldInfo, default: Any, key: str, options: list[st
         decimal = info.annotation is float
         value = float(default) if decimal else default
         return st.number_input(label, value=value, format="%g" if decimal else None, **common)
-    text = " ".join(map(str, default)) if isinstance(default, tuple | list) else default or ""
-    typed = st.text_input(label, text, **common)
+    typed = st.text_input(label, _as_text(default), **common)
     return typed or (None if info.default is None else typed)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from dashboard.charts import files, frontier, graph, lens, neurons, probes, transcoder
 from engine.analyses.privacy.report import USEFUL_KL
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 from engine.store import folders, queries
 from engine.store.report import run_text
 

@@ -55,13 +55,11 @@ def _new_run() -> None:
     form = Form(ANALYSES[kind].config, *st.session_state.get(f"start-{kind}", ({}, 0)))
     form.draw(PREVIEWS[kind])
     config = form.validated()
-    needs, refusal = (
-        _estimate(kind, config.model_dump(mode="json")) if config and not form.errors else ("", {})
-    )
+    needs, refusal = _estimate(kind, config.asked()) if config and not form.errors else ("", {})
     form.errors |= refusal
     blocked = bool(form.errors)
     last = next(iter(records.list_jobs()), None)
-    if config and last and last.field and last.config == config.model_dump(mode="json"):
+    if config and last and last.field and last.config == config.asked():
         form.errors.setdefault(last.field, last.message)  # What only the model could tell.
     form.show_errors()
     st.caption(needs, help="A rough guess, with nothing cached." if needs else None)

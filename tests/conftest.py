@@ -10,6 +10,7 @@ from hypothesis import settings
 from engine.core.cache import Cache
 from engine.core.outcome import Context
 from engine.core.progress import Progress
+from engine.jobs.compute import open_context
 from engine.store.queries import stored_run
 from tests.tiny import save_tiny
 
@@ -57,7 +58,15 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture
 def context(tmp_path):
-    return Context(Progress(), Cache(tmp_path / "cache"), stored_run)
+    """A cache and a progress, for the parts of an analysis that need no model of their own."""
+    return Context(Progress(), Cache(tmp_path / "cache"))
+
+
+def called(function, config, context, *more):
+    """Call part of an analysis with the config's own model and parents, on the test's cache."""
+    return function(
+        config, open_context(config, stored_run, context.cache, context.progress), *more
+    )
 
 
 def write_pairs(path, n=80, labels=("letters", "digits")):

@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from dashboard.charts.style import HEAT, MARKER, Layered, ink, series, spread_scale
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 TOKENS_SHOWN = 12
 LENSES = {

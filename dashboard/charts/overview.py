@@ -4,7 +4,7 @@ import altair as alt
 import pandas as pd
 
 from dashboard.charts.style import PALETTE
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 SIZE = {"width": 720, "height": 130}
 

@@ -6,7 +6,7 @@ import pandas as pd
 from dashboard.charts.frontier import SUBSPACES
 from dashboard.charts.style import HEAT, MARKER, Layered, ink, series
 from engine.analyses.probes.report import BAND, curves
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 ARMS = {
     "probe": ("Sparse probe", "result"),

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dashboard.charts import frontier, transcoder
 from engine.analyses.privacy.report import USEFUL_KL
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 PANEL = {"width": 290, "height": 220}
 Tables = dict[str, pd.DataFrame]

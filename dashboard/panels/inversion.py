@@ -10,7 +10,7 @@ from dashboard.follow_up import follow_up
 from dashboard.run_page import Run
 from engine.analyses.privacy.config import InvertConfig, NoiseShape
 from engine.analyses.privacy.report import inversion_sentence
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 HINT = "The meeting is at noon, behind the old library."
 

@@ -10,7 +10,7 @@ from dashboard.highlights import highlighted
 from dashboard.run_page import Run
 from engine.analyses.probes.config import NeuronsConfig
 from engine.analyses.probes.report import ablation_summary
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 
 def neurons_panel(run: Run, label: str, layer: int, k: int) -> None:

@@ -8,7 +8,7 @@ from dashboard.figures import figure, figure_grid
 from dashboard.panels.inversion import inversion_panel
 from dashboard.run_page import Run, badges, checks_and_record, choose_run
 from engine.analyses.privacy.report import USEFUL_KL, budget_answer, sizes_sentence
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 UTILITY = {"kl": "KL", "dppl": "dPPL", "agreement": "Top-1 agreement"}
 LEAKAGE = {

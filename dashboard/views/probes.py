@@ -11,7 +11,7 @@ from dashboard.figures import figure
 from dashboard.panels.neurons import neurons_panel
 from dashboard.run_page import Run, badges, checks_and_record, choose_run
 from engine.analyses.probes.report import rows_sentence, search_sentence, stability
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 NUMBER = st.column_config.NumberColumn
 NOUNS = {"mlp_post": "neuron", "clt": "feature", "sae": "latent"}

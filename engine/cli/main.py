@@ -18,7 +18,7 @@ from engine.core.process import tune_process
 
 
 def parse_config(config: type[RunConfig], arguments: list[str]) -> RunConfig:
-    """The flags over the defaults of the preset that they name."""
+    """The config that some flags give. A setting with no flag stays unset."""
     peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     peek.add_argument("--preset", nargs="?", default="quick")
     values: dict[str, Any] = dict.fromkeys(config.model_fields, tyro.MISSING)
@@ -28,7 +28,14 @@ def parse_config(config: type[RunConfig], arguments: list[str]) -> RunConfig:
     flags: Any = type(config.__name__, (config,), collect | {"__module__": config.__module__})
     default = flags.model_construct(**values)
     tyro.cli(flags, default=default, args=arguments, prog=f"layerscope {config.kind}")
-    return config(**values)
+    named = {_setting_of(word, config) for word in arguments if word.startswith("--")}
+    return config(**{name: value for name, value in values.items() if name in named})
+
+
+def _setting_of(flag: str, config: type[RunConfig]) -> str:
+    """The field that a flag such as --max-tokens=8 or --no-dense sets."""
+    name = flag.removeprefix("--").partition("=")[0].replace("-", "_")
+    return name if name in config.model_fields else name.removeprefix("no_")
 
 
 def _dispatch(arguments: list[str]) -> None:

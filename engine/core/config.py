@@ -1,106 +1,22 @@
 """What all configs share. One declaration gives the flags, the sidebar form and the stored JSON."""
 
-import os
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     ValidationError,
     model_validator,
 )
 
-from engine.core.errors import InputError
-from engine.paths import BUNDLED_CORPUS, BUNDLED_SETS, TOY
+from engine.core.fields import PINNED, Automatic, Encoding, Location, Parent, Preset, Shown
+from engine.paths import BUNDLED_CORPUS
 
-Preset = Literal["quick", "standard", "paper"]
-# These never mean a path. A folder of the same name is ./code.
-BUILT_IN = (*BUNDLED_SETS, BUNDLED_CORPUS, TOY)
-MOST_PROMPT_TOKENS = 256
-
-
-@dataclass(frozen=True)
-class Shown:
-    """How the sidebar shows a field. A field without this is folded away."""
-
-    widget: Literal["plain", "model", "source", "column", "file", "run"] = "plain"
-    main: bool = True
-    suggestions: tuple[str, ...] = ()  # For a file, its suffixes; for a run, its kind.
-
-
-def _pin_path(value: str) -> str:
-    """A path that exists becomes absolute, so that it means the same to a worker and later."""
-    if not value.strip():
-        raise ValueError("cannot be empty")
-    path = os.path.expanduser(value)
-    return (
-        str(Path(path).resolve())
-        if os.path.exists(path) and value not in BUILT_IN
-        else value.strip()
-    )
-
-
-def _listed(value: Any) -> Any:
-    """Accept one value, or text such as "1 2, 4", where a list is expected."""
-    if isinstance(value, str):
-        return value.replace(",", " ").split()
-    return value if isinstance(value, Iterable) else [value]
-
-
-def _layer_words(value: Any) -> Any:
-    words = [item.lower() if isinstance(item, str) else item for item in _listed(value)]
-    for word in words:
-        if (
-            word not in ("all", "last", "middle", "embed")
-            and not str(word).removeprefix("-").isdecimal()
-        ):
-            raise ValueError(f"{word!r} is not a layer number, all, last, middle or embed")
-    return words
-
-
-PathText = BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)
-PINNED = AfterValidator(_pin_path)
-Location = Annotated[str, PathText, PINNED]
-Listed = BeforeValidator(_listed)
-Ascending = AfterValidator(lambda values: tuple(sorted(set(values))))
-Layer = int | Literal["last", "middle", "embed"]
-Layers = Annotated[
-    tuple[int | Literal["all", "last", "middle", "embed"], ...],
-    BeforeValidator(_layer_words),
-    Field(min_length=1),
-]
-
-
-def resolve_layers(
-    layers: Iterable[int | str], n_layers: int, embed: bool, field: str = "layers"
-) -> list[int]:
-    """Block numbers in order. The embedding, where the analysis has one, is -1."""
-    named = {
-        "all": list(range(n_layers)),
-        "last": [n_layers - 1],
-        "middle": [n_layers // 2],
-        "embed": [-1],
-    }
-    found = {n for item in layers for n in (named[item] if isinstance(item, str) else [item])}
-    for layer in found:
-        if not -embed <= layer < n_layers:
-            raise InputError(
-                f"There is no layer {layer_name(layer)} here: choose from 0 to {n_layers - 1}"
-                f"{', embed' if embed else ''}, middle or last.",
-                field,
-            )
-    return sorted(found)
-
-
-def layer_name(layer: int) -> str:
-    return "embed" if layer == -1 else str(layer)
+Marker = TypeVar("Marker")
 
 
 class RunConfig(BaseModel):
@@ -115,6 +31,7 @@ class RunConfig(BaseModel):
     )
     kind: ClassVar[str]
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    _automatic: frozenset[str] = frozenset()
 
     preset: Annotated[Preset, Shown()] = "quick"
     """quick takes minutes on a laptop, standard is more thorough, paper is as published."""
@@ -122,13 +39,46 @@ class RunConfig(BaseModel):
     """Fixes the split and every random draw."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """auto, cpu, mps, cuda or cuda:N. auto takes CUDA or MPS when present."""
-    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
-    """The model's precision."""
+    dtype: Annotated[Literal["float32", "bfloat16", "float16"], Automatic()] = "float32"
+    """The model's precision. A run that builds on another has that run's."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return cls.presets.get(str(given.get("preset", "quick")), {}) | given
+    def _apply_preset(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(given, dict):
+            return validate(given)
+        automatic = frozenset(name for name in cls.marked(Automatic) if given.get(name) is None)
+        chosen = {name: value for name, value in given.items() if name not in automatic}
+        config = validate(cls.presets.get(str(given.get("preset", "quick")), {}) | chosen)
+        config._automatic = automatic
+        return config
+
+    @property
+    def automatic(self) -> frozenset[str]:
+        """The `Automatic` settings that the user left out, or gave as None."""
+        return self._automatic
+
+    def asked(self) -> dict[str, Any]:
+        """The settings as JSON values from which the same config is made again."""
+        return self.model_dump(mode="json", exclude=set(self.automatic))
+
+    def changed(self, **settings: Any) -> Self:
+        """A copy with some settings set."""
+        return type(self)(**self.asked() | settings)
+
+    @classmethod
+    def marked(cls, marker: type[Marker]) -> dict[str, Marker]:
+        """The fields that are annotated with a kind of marker, each with its marker."""
+        return {
+            name: item
+            for name, field in cls.model_fields.items()
+            for item in field.metadata
+            if isinstance(item, marker)
+        }
+
+    def parents(self) -> dict[str, Parent]:
+        """The fields in which this config names a stored run."""
+        return {name: parent for name, parent in self.marked(Parent).items() if getattr(self, name)}
 
     @classmethod
     def defaults(cls, preset: str) -> dict[str, Any]:
@@ -139,7 +89,7 @@ class RunConfig(BaseModel):
 
     @classmethod
     def path_fields(cls) -> list[str]:
-        """Those that may name a file or a folder."""
+        """The fields that may name a file or a folder."""
         fields = cls.model_fields.items()
         return [n for n, f in fields if PINNED in f.metadata or Location in get_args(f.annotation)]
 
@@ -150,7 +100,7 @@ class RunConfig(BaseModel):
 
     @property
     def language_model(self) -> tuple[str, str | None] | None:
-        """The name and revision of the one that the config itself names."""
+        """The config's own model and revision, or None if it has none or a parent supplies it."""
         return None
 
     @property
@@ -164,11 +114,9 @@ class RunConfig(BaseModel):
 
     def command(self) -> str:
         """The shell command that repeats this run."""
-        usual = self.defaults(self.preset)
         words = ["layerscope", self.kind]
         for name, value in self:
-            always = name == "preset" or (name == "model" and self.language_model)
-            if not always and name in usual and value == usual[name]:
+            if not self._needs_flag(name):
                 continue
             flag = name.replace("_", "-")
             if isinstance(value, bool):
@@ -181,7 +129,19 @@ class RunConfig(BaseModel):
                 words += [f"--{flag}", str(value)]
         return shlex.join(words)
 
+    def _needs_flag(self, name: str) -> bool:
+        """Whether the command must give a setting. It always names the preset and the model."""
+        if any(name in parent.supplies for parent in self.parents().values()):
+            return False
+        if name in self.marked(Automatic):
+            return name not in self.automatic
+        if name == "preset" or (name == "model" and self.language_model):
+            return True
+        usual = self.defaults(self.preset)
+        return name not in usual or getattr(self, name) != usual[name]
 
+
+MODEL_SETTINGS = ("model", "revision")
 MODELS = ("gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M")
 
 
@@ -195,7 +155,7 @@ class ModelConfig(RunConfig):
 
     @property
     def language_model(self) -> tuple[str, str | None] | None:
-        return self.model, self.revision
+        return None if self.parents() else (self.model, self.revision)
 
 
 class CorpusConfig(ModelConfig):
@@ -208,6 +168,8 @@ class CorpusConfig(ModelConfig):
     """A table's text column, by name or by its number from 1. Inferred when only one fits."""
     part: str | None = None
     """A workbook's sheet, or a dataset's config, split or config:split."""
+    encoding: Encoding = "utf-8"
+    """The encoding of a text file, such as cp1252 for Excel's plain CSV."""
 
 
 def field_errors(error: ValidationError) -> dict[str, str]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from engine.core.cache import Cache
     from engine.core.progress import Progress
+    from engine.model.model import Model
 
 
 @dataclass(frozen=True)
@@ -24,20 +25,30 @@ class StoredRun:
     manifest: dict[str, Any]
     artifact: Callable[[str], dict[str, Tensor] | None]
     tables: Callable[..., dict[str, DataFrame]]  # Those that are named, or all.
+    parents: Callable[[], dict[str, StoredRun]] = dict  # By the field that names each.
 
-    def require_same(self, origin: Origin, field: str) -> None:
-        if (origin.weights, origin.data_hash) != (
-            self.manifest["weights"],
-            self.manifest["data_hash"],
-        ):
-            raise InputError(f"The model or the data has changed since {self.id} ran.", field)
+    def require_same_data(self, origin: Origin, field: str) -> None:
+        if origin.data_hash != self.manifest["data_hash"]:
+            raise InputError(
+                f"The data no longer reads as it did when {self.id} ran. Repeat that run with: "
+                f"{self.manifest['command']}",
+                field,
+            )
 
 
 @dataclass(frozen=True)
 class Context:
+    """A run's resolved inputs, and the services that it may use."""
+
     progress: Progress
     cache: Cache
-    stored: Callable[[str, str], StoredRun]  # From a run's id and the kind that it must be.
+    parents: dict[str, StoredRun] = field(default_factory=dict)  # By the field that names each.
+    language_model: Model | None = None
+
+    @property
+    def model(self) -> Model:
+        assert self.language_model, "this run has no language model"
+        return self.language_model
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,6 @@ class Origin:
     dtype: str
     data: str
     data_hash: str
-    parent_id: str | None = None  # The run that it builds on.
 
 
 @dataclass(frozen=True)
@@ -70,3 +80,5 @@ class Outcome:
     checks: list[Check]
     notes: list[str] = field(default_factory=list)
     artifacts: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    # The values that the run chose for automatic settings. They are stored in its config.
+    settled: dict[str, Any] = field(default_factory=dict)

@@ -11,7 +11,8 @@ import psutil
 from engine.analyses import ANALYSES
 from engine.core.config import RunConfig
 from engine.core.limits import Cost, require_disk, require_memory
-from engine.jobs.inputs import Stored, model_of
+from engine.jobs.inputs import model_of
+from engine.jobs.lineage import FindRun
 from engine.model.sizes import Sizes, model_sizes
 
 LIBRARY_BYTES = 0.9e9
@@ -58,13 +59,13 @@ class Estimate:
         require_disk(self.cost.disk, folder, advice, self.cost.setting)
 
 
-def estimate(config: RunConfig, stored: Stored) -> Estimate:
-    model = model_of(config, stored)
+def estimate(config: RunConfig, find: FindRun) -> Estimate:
+    model = model_of(config, find)
     sizes = model_sizes(*model) if model else Sizes()
     weights = sizes.parameters * (4 if config.dtype == "float32" else 2)
     return Estimate(
         LIBRARY_BYTES + weights,
-        ANALYSES[config.kind].function("cost")(config, sizes),
+        ANALYSES[config.kind].cost(config, sizes),
         config.device.startswith("cuda"),
     )
 

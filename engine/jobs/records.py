@@ -14,8 +14,11 @@ from filelock import BaseFileLock, FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 
 from engine import paths
+from engine.analyses import ANALYSES
 from engine.core.config import RunConfig
 from engine.core.errors import InputError
+from engine.core.fields import Parent
+from engine.jobs.lineage import pin_parents
 from engine.store import editing, folders, queries
 
 KEPT_ENDED_JOBS = 30
@@ -40,7 +43,7 @@ class Job(BaseModel):
 
     @classmethod
     def new(cls, config: RunConfig) -> "Job":
-        return cls.named(config.kind, config.model_dump(mode="json"))
+        return cls.named(config.kind, pin_parents(config, queries.stored_run).asked())
 
     @classmethod
     def named(cls, kind: str, config: dict[str, Any]) -> "Job":
@@ -51,6 +54,11 @@ class Job(BaseModel):
     @property
     def live(self) -> bool:
         return self.state in ("queued", "running")
+
+    @property
+    def parent_ids(self) -> list[str]:
+        fields = ANALYSES[self.kind].config.marked(Parent) if self.kind in ANALYSES else {}
+        return [self.config[name] for name in fields if self.config.get(name)]
 
     @property
     def cancel_requested(self) -> bool:
@@ -92,8 +100,7 @@ def delete(text: str) -> list[str]:
     """Remove the run whose id starts with `text`, with its follow-ups and their jobs."""
     run_id, jobs = queries.find_run(text), list_jobs()
     for job in jobs:
-        parent = job.config.get(run_id.removeprefix("example-").split("-")[0])
-        if job.live and parent and run_id.startswith(parent):
+        if job.live and run_id in job.parent_ids:
             raise InputError(f"{run_id} cannot be deleted while the job {job.id} uses it.")
     deleted = editing.delete_run(run_id)
     for job in jobs:

@@ -4,16 +4,13 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
-import pandas as pd
 from tqdm.auto import tqdm
 
 from engine import paths
 from engine.analyses import ANALYSES
 from engine.core.config import RunConfig
 from engine.core.errors import CancelledError, LayerscopeError, StoreBusyError
-from engine.core.outcome import Context, Outcome
 from engine.core.progress import Progress
 from engine.jobs.estimates import estimate
 from engine.jobs.inputs import inputs_key
@@ -77,25 +74,22 @@ def failure_text(error: Exception) -> str:
     return str(error) if expected else f"{type(error).__name__}: {error}"
 
 
-def with_inputs(outcome: Outcome, key: str) -> Outcome:
-    return replace(outcome, tables=outcome.tables | {"inputs": pd.DataFrame({"key": [key]})})
-
-
 def _compute(job: Job, progress: Progress) -> None:
     started = time.monotonic()
-    analysis = ANALYSES[job.kind]
-    config = analysis.config(**job.config)
+    config = ANALYSES[job.kind].config(**job.config)
     database.require_usable()
     progress.stage("Starting")
     estimate(config, queries.stored_run).require_room(paths.home())
-    key = inputs_key(config, queries.stored_run)
-    from engine.core.cache import Cache  # Loads torch, so it waits until the run is known to fit.
+    key = inputs_key(config)
+    # These load torch, so they wait until the run is known to fit.
+    from engine.core.cache import Cache
+    from engine.jobs.compute import compute, open_context
 
     cache = Cache(paths.folder("cache"))
     try:
-        outcome = analysis.function("run")(config, Context(progress, cache, queries.stored_run))
+        outcome = compute(config, open_context(config, queries.stored_run, cache, progress), key)
         progress.stage("Saving")
-        folders.publish(job.id, config, with_inputs(outcome, key), time.monotonic() - started)
+        folders.publish(job.id, config, outcome, time.monotonic() - started)
     finally:
         cache.trim()
 

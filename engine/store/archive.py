@@ -93,7 +93,7 @@ def _verify(folder: Path) -> None:
             database.insert(trial, folder)
         analysis = ANALYSES[manifest["kind"]]
         analysis.config(**manifest["config"])
-        analysis.function("report")(folders.read_tables(folder))
+        analysis.report(folders.read_tables(folder))
     except Exception as error:  # Any part of it may be missing, or of another type.
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
         raise InputError(

@@ -7,25 +7,20 @@ import pandas as pd
 
 from engine.analyses import ANALYSES
 
-NEXT_STEPS = {
-    "probe": "Inspect and ablate with: layerscope neurons --probe {} --label CLASS",
-    "clt": "Trace a prompt with: layerscope graph --clt {} --prompt TEXT",
-}
-
 
 def run_text(manifest: dict[str, Any], tables: dict[str, pd.DataFrame]) -> str:
     checks = tables.get("checks", pd.DataFrame()).to_dict("records")
     parts = [
         f"Run {manifest['run_id']}: {manifest['model']} on {manifest['data']}, "
         f"{manifest['seconds']:.1f} s on {manifest['device']}",
-        ANALYSES[manifest["kind"]].function("report")(tables),
+        ANALYSES[manifest["kind"]].report(tables),
         "\n".join(tables["notes"]["note"]) if "notes" in tables else "",
         "\n".join(
             f"{'PASS' if check['passed'] else 'FAIL'}  {check['name']} = {check['value']:.3g}  "
             f"({check['meaning']})"
             for check in checks
         ),
-        NEXT_STEPS.get(manifest["kind"], "").format(manifest["run_id"]),
+        ANALYSES[manifest["kind"]].next_step.format(manifest["run_id"]),
         command_text(manifest),
     ]
     return printable("\n\n".join(filter(None, parts)))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 from playwright.sync_api import expect
-from tests.engine.analyses.probes.test_tokens import treebank
 
 import engine
 from tests.conftest import wait_for, write_pairs
 from tests.dashboard.conftest import choose, downloaded, go_to, settle, tick, type_in
+from tests.engine.probes.test_tokens import treebank
 
 HOSTILE = "=1+1 **b** <i>c</i> ![d](http://127.0.0.1:9/d) \"'; --"
 

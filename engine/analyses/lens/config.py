@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from engine.core.config import MODELS, CorpusConfig, Location, RunConfig, Shown
+from engine.core.config import MODELS, CorpusConfig, RunConfig
+from engine.core.fields import Location, Parent, Shown
 from engine.paths import TOY
 
 
@@ -41,7 +42,7 @@ class TrajectoryConfig(RunConfig):
 
     kind = "trajectory"
 
-    lens: str = Field(min_length=1)
+    lens: Annotated[str, Parent("lens")] = Field(min_length=1)
     """The id of a lens run."""
     prompt: str = Field(min_length=1, max_length=20_000)
     """The text to follow, of up to 256 tokens."""

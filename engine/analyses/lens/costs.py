@@ -1,7 +1,7 @@
 """Rough costs of lens and trajectory runs."""
 
 from engine.analyses.lens.config import LensConfig, TrajectoryConfig
-from engine.core.config import MOST_PROMPT_TOKENS
+from engine.core.fields import MOST_PROMPT_TOKENS
 from engine.core.limits import Cost
 from engine.model.sizes import Sizes
 

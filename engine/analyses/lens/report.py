@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 BAR_WIDTH = 44
 
@@ -16,7 +16,7 @@ def sizes_sentence(data: pd.DataFrame) -> str:
     )
 
 
-def report(tables: dict[str, pd.DataFrame]) -> str:
+def lens_report(tables: dict[str, pd.DataFrame]) -> str:
     metrics = ["kl", "entropy", "agreement", "loss"]
     wide = tables["lens_layers"].pivot(index="layer", columns="lens", values=metrics)
     shown = [(metric, lens) for metric in metrics for lens in ("logit", "tuned")]

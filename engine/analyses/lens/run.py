@@ -18,7 +18,7 @@ from engine.analyses.lens.states import residual_shards
 from engine.core.cache import content_key
 from engine.core.errors import InputError
 from engine.core.outcome import Context, Origin, Outcome
-from engine.model.model import Model, open_model
+from engine.model.model import Model
 from engine.paths import TOY
 from engine.text.corpus import Corpus, read_corpus
 
@@ -28,13 +28,13 @@ MOST_TOY_EXAMPLES = 2**18
 
 
 @torch.no_grad()
-def run(config: LensConfig, context: Context) -> Outcome:
+def run_lens(config: LensConfig, context: Context) -> Outcome:
     if config.model == TOY:
         return _toy_run(config, context)
     context.progress.stage("Reading the text")
     corpus = read_corpus(config.corpus, config.part, config.text_column)
     context.progress.stage("Loading the model")
-    model = open_model(config.model, config.revision, config)
+    model = context.model
     shape, head = model.shape(context.cache), model.head
     test, validation, train = split_corpus(config, model, corpus, shape.context)
 

@@ -1,7 +1,5 @@
 """One prompt's predictions at every layer and position, through a stored lens."""
 
-from dataclasses import replace
-
 import pandas as pd
 import torch
 
@@ -9,22 +7,21 @@ from engine.analyses.lens.config import TrajectoryConfig
 from engine.analyses.lens.states import residual_states
 from engine.analyses.lens.translators import States, Translators
 from engine.core.cache import content_key
-from engine.core.config import MOST_PROMPT_TOKENS
 from engine.core.errors import InputError
+from engine.core.fields import MOST_PROMPT_TOKENS
 from engine.core.outcome import Context, Outcome
-from engine.model.model import Model, open_model
+from engine.model.model import Model
 from engine.numerics.divergence import CHUNK_TOKENS, Final, entropy
 from engine.paths import TOY
 
 
 @torch.no_grad()
-def run(config: TrajectoryConfig, context: Context) -> Outcome:
-    parent = context.stored(config.lens, "lens")
-    fitted = parent.manifest["config"]
-    if fitted["model"] == TOY:
+def run_trajectory(config: TrajectoryConfig, context: Context) -> Outcome:
+    parent = context.parents["lens"]
+    if parent.manifest["model"] == TOY:
         raise InputError("The toy model is a classifier: it reads no prompt.", "lens")
     context.progress.stage("Loading the model")
-    model = open_model(fitted["model"], fitted["revision"], config)
+    model = context.model
     shape, saved = model.shape(context.cache), parent.artifact("lens")
     ids = model.encode_prompt(config.prompt, min(MOST_PROMPT_TOKENS, shape.context - 1))
     if saved:
@@ -46,7 +43,7 @@ def run(config: TrajectoryConfig, context: Context) -> Outcome:
     tokens = settles.rename_axis(["lens", "position"]).reset_index(name="settles")
     tokens["token_id"] = [ids[position] for position in tokens["position"]]
     tokens["token"] = tokens["token_id"].map(model.token_label)
-    origin = replace(model.origin(config.prompt[:60], content_key(ids)), parent_id=parent.id)
+    origin = model.origin(config.prompt[:60], content_key(ids))
     notes = [] if saved else ["This run has no lens weights, so only the logit lens is shown."]
     return Outcome(origin, {"trajectory_cells": cells, "trajectory_tokens": tokens}, [], notes)
 

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt
 
-from engine.core.config import Ascending, CorpusConfig, Layer, Layers, Listed, Shown
+from engine.core.config import MODEL_SETTINGS, CorpusConfig
+from engine.core.fields import Ascending, Layer, Layers, Listed, Parent, Shown
 
 Protocol = Literal["centered", "raw"]
 Subspace = Literal["behavior", "identity", "random", "pca", "fisher", "full"]
@@ -20,6 +21,8 @@ def _valid_bits(bits: int) -> int:
 
 Bits = Annotated[int, AfterValidator(_valid_bits)]
 Some = Field(min_length=1)
+CORPUS_SETTINGS = ("corpus", "text_column", "part", "encoding")
+CALIBRATION_SETTINGS = (*MODEL_SETTINGS, *CORPUS_SETTINGS, "protocol", "n_calibration")
 
 
 class FrontierConfig(CorpusConfig):
@@ -108,5 +111,5 @@ class InvertConfig(CorpusConfig):
     """As for a frontier."""
     n_calibration: int = Field(default=2048, ge=8, le=10**6)
     """As for a frontier. Clean states need none."""
-    frontier: str | None = None
-    """The id of a frontier run. Its model, protocol and calibration are used instead."""
+    frontier: Annotated[str | None, Parent("frontier", CALIBRATION_SETTINGS)] = None
+    """The id of a frontier run. It supplies the model, the protocol and the calibration."""

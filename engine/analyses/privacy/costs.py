@@ -1,7 +1,7 @@
 """Rough costs of frontier and inversion runs."""
 
 from engine.analyses.privacy.config import FrontierConfig, InvertConfig
-from engine.core.config import resolve_layers
+from engine.core.fields import resolve_layers
 from engine.core.limits import Cost
 from engine.model.sizes import Sizes
 

@@ -1,7 +1,6 @@
 """An inversion run: release a prompt's states, search for its tokens, and only then compare."""
 
 import time
-from dataclasses import replace
 
 import pandas as pd
 import torch
@@ -14,18 +13,19 @@ from engine.analyses.privacy.release import Projection, Release, Setting, build_
 from engine.analyses.privacy.search import Search
 from engine.analyses.privacy.study import prepare, prepare_stored
 from engine.core.cache import content_key
-from engine.core.config import MOST_PROMPT_TOKENS, CorpusConfig, resolve_layers
+from engine.core.config import CorpusConfig
 from engine.core.errors import InputError
+from engine.core.fields import MOST_PROMPT_TOKENS, resolve_layers
 from engine.core.outcome import Check, Context, Outcome, StoredRun
-from engine.model.model import Model, open_model
+from engine.model.model import Model
 
 
 @torch.no_grad()
-def run(config: InvertConfig, context: Context) -> Outcome:
-    parent = context.stored(config.frontier, "frontier") if config.frontier else None
+def run_inversion(config: InvertConfig, context: Context) -> Outcome:
+    parent = context.parents.get("frontier")
     frontier = _frontier(config, parent)
     context.progress.stage("Loading the model")
-    model = open_model(frontier.model, frontier.revision, frontier)
+    model = context.model
     shape, centered = model.shape(context.cache), frontier.protocol == "centered"
     [layer] = resolve_layers([config.layer], shape.n_layers, embed=True, field="layer")
     if parent and layer not in resolve_layers(frontier.layers, shape.n_layers, embed=True):
@@ -67,9 +67,7 @@ def run(config: InvertConfig, context: Context) -> Outcome:
     check = Check(
         "exact_tokens_are_right", not wrong, wrong, "wrong tokens called exact; should be 0"
     )
-    origin = replace(
-        model.origin(config.prompt[:60], content_key(ids)), parent_id=parent.id if parent else None
-    )
+    origin = model.origin(config.prompt[:60], content_key(ids))
     return Outcome(
         origin, {"inversions": pd.DataFrame([summary]), "inversion_tokens": table}, [check]
     )
@@ -78,9 +76,7 @@ def run(config: InvertConfig, context: Context) -> Outcome:
 def _frontier(config: InvertConfig, parent: StoredRun | None) -> FrontierConfig:
     """The frontier whose calibration defines the release."""
     if parent:
-        usual = config.defaults(config.preset)  # A device or dtype that was chosen holds.
-        chosen = {name: value for name, value in config.placement.items() if value != usual[name]}
-        return FrontierConfig(**parent.manifest["config"] | chosen)
+        return FrontierConfig(**parent.manifest["config"])
     shared = config.model_dump(include={*CorpusConfig.model_fields, "protocol", "n_calibration"})
     return FrontierConfig(
         **shared, layers=(config.layer,), ks=(config.k,), subspaces=(config.subspace,)
@@ -98,6 +94,6 @@ def _release(
     """The release and a key that names it. Clean states need no calibration."""
     if setting == Setting(setting.layer, "full", width):
         return Release(Projection(torch.zeros(width, device=model.device))), "clean"
-    study = prepare_stored(parent, frontier, context) if parent else prepare(frontier, context)
+    study = prepare_stored(parent, context) if parent else prepare(frontier, context)
     releases = build_releases([setting], study.calibration, frontier.seed, context.cache)
     return releases[setting], content_key(study.calibration.key, setting, frontier.seed)

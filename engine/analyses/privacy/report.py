@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from engine.analyses.privacy.config import UNQUANTISED
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 USEFUL_KL = 0.5  # The default budget, in nats per token.
 PRIVATE_RECOVERY = 0.1  # A release that gives the token away more often is not called private.
@@ -85,7 +85,7 @@ def sizes_sentence(data: pd.DataFrame) -> str:
     )
 
 
-def report(tables: dict[str, pd.DataFrame]) -> str:
+def frontier_report(tables: dict[str, pd.DataFrame]) -> str:
     points = tables["frontier_points"]
     shown = ["dppl", "kl", "agreement", "margin_median", "margin_fraction", "recovery"]
     quiet = points[points["noise"] == 0]

@@ -24,7 +24,7 @@ CHECK_TOLERANCE = 1e-3
 
 
 @torch.no_grad()
-def run(config: FrontierConfig, context: Context) -> Outcome:
+def run_frontier(config: FrontierConfig, context: Context) -> Outcome:
     study = prepare(config, context)
     width = study.width
     wanted, anchors, releases, key = _releases(config, study, context)
@@ -56,7 +56,7 @@ def run(config: FrontierConfig, context: Context) -> Outcome:
 
 
 @torch.no_grad()
-def share(config: FrontierConfig, context: Context, part: int, parts: int) -> list[str]:
+def share_frontier(config: FrontierConfig, context: Context, part: int, parts: int) -> list[str]:
     """Sweep every `parts`-th prefix into the cache, where the run itself will find it."""
     study = prepare(config, context)
     *_, releases, key = _releases(config, study, context)

@@ -9,10 +9,10 @@ from engine.analyses.privacy.calibration import Calibration
 from engine.analyses.privacy.config import FrontierConfig
 from engine.analyses.privacy.release import Setting
 from engine.core.cache import content_key
-from engine.core.config import RunConfig, resolve_layers
 from engine.core.errors import InputError
+from engine.core.fields import resolve_layers
 from engine.core.outcome import Context, Origin, StoredRun
-from engine.model.model import Model, open_model
+from engine.model.model import Model
 from engine.text.corpus import read_corpus
 
 MOST_RELEASES = 5000
@@ -34,7 +34,7 @@ def prepare(config: FrontierConfig, context: Context) -> Study:
     context.progress.stage("Reading the text")
     corpus = read_corpus(config.corpus, config.part, config.text_column)
     context.progress.stage("Loading the model")
-    model = open_model(config.model, config.revision, config)
+    model = context.model
     shape = model.shape(context.cache)
     layers, width = resolve_layers(config.layers, shape.n_layers, embed=True), shape.d_model
     if config.subspaces != ("full",) and config.ks[-1] > width:
@@ -65,10 +65,10 @@ def prepare(config: FrontierConfig, context: Context) -> Study:
     return Study(model, width, origin, corpus.notes, prefixes, evaluation, calibration)
 
 
-def prepare_stored(run: StoredRun, placed: RunConfig, context: Context) -> Study:
-    """A stored frontier's study again, from the cache where it still is, on `placed`'s device."""
-    study = prepare(FrontierConfig(**run.manifest["config"] | placed.placement), context)
-    run.require_same(study.origin, "frontier")
+def prepare_stored(run: StoredRun, context: Context) -> Study:
+    """A stored frontier's study again, from the cache where it still is."""
+    study = prepare(FrontierConfig(**run.manifest["config"]), context)
+    run.require_same_data(study.origin, "frontier")
     return study
 
 

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-from engine.core.config import Ascending, Layers, Listed, Location, ModelConfig, RunConfig, Shown
+from engine.core.config import MODEL_SETTINGS, ModelConfig, RunConfig
+from engine.core.fields import Ascending, Encoding, Layers, Listed, Location, Parent, Shown
 from engine.paths import BUNDLED_SETS
 
 Column = Annotated[str | None, Shown("column")]
@@ -80,6 +81,10 @@ class ProbeConfig(Fitting, ModelConfig):
     """Probe only this class against the rest. Otherwise each class, or the last of two."""
     part: str | None = None
     """A workbook's sheet, or a dataset's config, split or config:split."""
+    encoding: Encoding = "utf-8"
+    """The encoding of a text file, such as cp1252 for Excel's plain CSV."""
+    trim: bool = True
+    """Remove white space around the texts of a CSV file or a workbook."""
     max_tokens: int = Field(default=256, ge=1)
     """A text is cut to this many tokens, or to the model's context. Cuts are counted."""
     bos: bool = True
@@ -99,11 +104,11 @@ class ProbeConfig(Fitting, ModelConfig):
     matrix: Annotated[Location | None, Shown("file", False, MATRIX_SUFFIXES)] = None
     """Probe your own activations instead of a model: an .npy, .npz or safetensors file. Its labels
     are an array called y, or the rows of the data."""
-    clt: Annotated[str | None, Shown("run", False, ("clt",))] = None
+    clt: Annotated[str | None, Parent("clt", MODEL_SETTINGS)] = None
     """Probe the features of this stored transcoder, on its own model."""
     sae: Location | None = None
     """Probe the latents of the SAE in this SAELens folder."""
-    frontier: Annotated[str | None, Shown("run", False, ("frontier",))] = None
+    frontier: Annotated[str | None, Parent("frontier", MODEL_SETTINGS)] = None
     """Probe inside a channel of this stored frontier, on its own model."""
     channel: Literal["behavior", "identity"] = "behavior"
     """The frontier's channel for the sparse probes. Dense probes compare both with random ones."""
@@ -112,14 +117,14 @@ class ProbeConfig(Fitting, ModelConfig):
 
     @property
     def language_model(self) -> tuple[str, str | None] | None:
-        return None if self.matrix or self.clt or self.frontier else super().language_model
+        return None if self.matrix else super().language_model
 
     @model_validator(mode="before")
     @classmethod
     def _drop_unused_model(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """So that two configs for the same work are equal."""
-        unused = any(given.get(name) for name in ("matrix", "clt", "frontier"))
-        return {k: v for k, v in given.items() if not (unused and k in ("model", "revision"))}
+        """A matrix has no model, so two configs that differ only in theirs are equal."""
+        unused = MODEL_SETTINGS if given.get("matrix") else ()
+        return {name: value for name, value in given.items() if name not in unused}
 
     @model_validator(mode="after")
     def _one_source(self) -> "ProbeConfig":
@@ -134,7 +139,7 @@ class NeuronsConfig(RunConfig):
 
     kind = "neurons"
 
-    probe: str = Field(min_length=1)
+    probe: Annotated[str, Parent("probe")] = Field(min_length=1)
     """The id of a probe run."""
     label: str | None = None
     """The probed class. Otherwise the run's first."""

@@ -28,12 +28,12 @@ BEFORE, AFTER = 24, 12
 
 
 @torch.no_grad()
-def run(config: NeuronsConfig, context: Context) -> Outcome:
-    parent = context.stored(config.probe, "probe")
+def run_neurons(config: NeuronsConfig, context: Context) -> Outcome:
+    parent = context.parents["probe"]
     label, layer, features = _chosen_probe(config, parent)
-    settings = {"layers": (layer,), **config.placement}
-    subject = open_subject(ProbeConfig(**parent.manifest["config"] | settings), context)
-    parent.require_same(subject.origin, "probe")
+    probed = ProbeConfig(**parent.manifest["config"] | {"layers": (layer,)})
+    subject = open_subject(probed, replace(context, parents=parent.parents()))
+    parent.require_same_data(subject.origin, "probe")
     classes, shown = _classes(subject.examples, label), features[:SHOWN_NEURONS]
     values = subject.space.released(subject.pooled(layer), layer)[:, shown]
     summary = {"label": label, "site": subject.space.name, "layer": layer, "features": features}
@@ -53,7 +53,7 @@ def run(config: NeuronsConfig, context: Context) -> Outcome:
         )
     else:
         notes.append("A matrix comes without its model, so there are no texts and no ablation.")
-    return Outcome(replace(subject.origin, parent_id=parent.id), tables, checks, notes)
+    return Outcome(subject.origin, tables, checks, notes)
 
 
 def _chosen_probe(config: NeuronsConfig, parent: StoredRun) -> tuple[str, int, list[int]]:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 BAND = (0.05, 0.95)
 
@@ -71,7 +71,7 @@ def neurons_report(tables: dict[str, pd.DataFrame]) -> str:
     return "\n\n".join(parts)
 
 
-def report(tables: dict[str, pd.DataFrame]) -> str:
+def probe_report(tables: dict[str, pd.DataFrame]) -> str:
     fits, layers, data = tables["probe_fits"], tables["probe_layers"], tables["probe_data"]
     text, label, group = data.iloc[0][["text_column", "label_column", "group_column"]]
     classes = tables["probe_classes"].itertuples()

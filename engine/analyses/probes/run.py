@@ -23,7 +23,7 @@ SPLIT_SEEDS = 1_000_003  # Apart from the seeds of the controls, and of runs wit
 
 
 @torch.no_grad()
-def run(config: ProbeConfig, context: Context) -> Outcome:
+def run_probe(config: ProbeConfig, context: Context) -> Outcome:
     subject = open_subject(config, context)
     examples, study, space = subject.examples, subject.study, subject.space
     tables = _sweep_layers(config, subject, context)

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from engine.core.config import CorpusConfig, Layer, Location, RunConfig, Shown
+from engine.core.config import CorpusConfig, RunConfig
+from engine.core.fields import Layer, Location, Parent, Shown
 
 
 class CltConfig(CorpusConfig):
@@ -63,7 +64,7 @@ class GraphConfig(RunConfig):
 
     kind = "graph"
 
-    clt: str = Field(min_length=1)
+    clt: Annotated[str, Parent("clt")] = Field(min_length=1)
     """The id of a clt run."""
     prompt: str = Field(min_length=1, max_length=20_000)
     """The text whose next token is explained."""

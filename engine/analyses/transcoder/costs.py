@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from engine.analyses.transcoder.config import CltConfig, GraphConfig
-from engine.core.config import resolve_layers
+from engine.core.fields import resolve_layers
 from engine.core.limits import Cost
 from engine.model.sizes import Sizes
 

@@ -1,7 +1,5 @@
 """A graph run: a prompt and a stored transcoder -> the pruned attribution graph."""
 
-from dataclasses import replace
-
 import pandas as pd
 import torch
 
@@ -16,7 +14,7 @@ from engine.core.errors import InputError
 from engine.core.limits import require_memory
 from engine.core.outcome import Check, Context, Outcome
 from engine.model.frozen import Frozen
-from engine.model.model import Model, open_model
+from engine.model.model import Model
 
 MOST_NODES = 16_000
 BYTES_PER_PAIR = 12  # The edges, their shares, and a passing copy.
@@ -24,11 +22,11 @@ TOLERANCE = {"float32": 1e-3, "bfloat16": 0.1, "float16": 0.05}
 
 
 @torch.no_grad()
-def run(config: GraphConfig, context: Context) -> Outcome:
-    parent = context.stored(config.clt, "clt")
+def run_graph(config: GraphConfig, context: Context) -> Outcome:
+    parent = context.parents["clt"]
     saved, trained = stored_tensors(parent), parent.manifest["config"]
     context.progress.stage("Loading the model")
-    model = open_model(trained["model"], trained["revision"], config)
+    model = context.model
     ids = model.encode_prompt(config.prompt, model.shape(context.cache).context - 1)
     _require_room(len(ids), len(ids) * (parent.tables("clt_layers")["clt_layers"]["active"].sum()))
     model.require_weights(saved["signature"], "transcoder", "clt")
@@ -70,7 +68,7 @@ def run(config: GraphConfig, context: Context) -> Outcome:
     notes = []
     if len(ids) > trained["window"]:
         notes.append(f"The transcoder was assessed on only {trained['window']} positions.")
-    origin = replace(model.origin(config.prompt[:60], content_key(ids)), parent_id=parent.id)
+    origin = model.origin(config.prompt[:60], content_key(ids))
     return Outcome(origin, tables, [Check("edges_sum_to_nodes", True, gap, meaning)], notes)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from engine.core.config import layer_name
+from engine.core.fields import layer_name
 
 CLASSES = ("backbone", "scaffold", "unmeasured", "dead")
 SHOWN_NODES = 12
@@ -43,7 +43,7 @@ def all_replaced(replacements: pd.DataFrame) -> pd.DataFrame:
     return replacements[replacements["layer"].isna()].set_index("replacement")
 
 
-def report(tables: dict[str, pd.DataFrame]) -> str:
+def clt_report(tables: dict[str, pd.DataFrame]) -> str:
     layers, features, data = tables["clt_layers"], tables["clt_features"], tables["clt_data"]
     replaced = tables["clt_replacements"]
     alone = replaced.dropna(subset="layer").pivot(index="layer", columns="replacement", values="kl")

@@ -19,11 +19,11 @@ from engine.analyses.transcoder.portraits import portrait_tables
 from engine.analyses.transcoder.scores import Firings, feature_table, firings_of
 from engine.analyses.transcoder.train import Checkpoints, Recipe, train_transcoder
 from engine.core.cache import content_key
-from engine.core.config import resolve_layers
 from engine.core.errors import InputError
+from engine.core.fields import resolve_layers
 from engine.core.limits import require_memory
 from engine.core.outcome import Context, Outcome
-from engine.model.model import Model, open_model
+from engine.model.model import Model
 from engine.model.passes import mlp_gradients, mlp_states
 from engine.model.sites import Shape
 from engine.text.corpus import Corpus, read_corpus
@@ -43,11 +43,11 @@ class Text:
 
 
 @torch.no_grad()
-def run(config: CltConfig, context: Context) -> Outcome:
+def run_clt(config: CltConfig, context: Context) -> Outcome:
     context.progress.stage("Reading the text")
     corpus = read_corpus(config.corpus, config.part, config.text_column)
     context.progress.stage("Loading the model")
-    model = open_model(config.model, config.revision, config)
+    model = context.model
     shape = model.shape(context.cache)
     [code_layer] = resolve_layers([config.code_layer], shape.n_layers, False, "code_layer")
     if config.checkpoint:

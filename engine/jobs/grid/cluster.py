@@ -16,7 +16,8 @@ from typing import Any
 from engine.analyses import ANALYSES
 from engine.core.errors import InputError, LayerscopeError, StoreBusyError
 from engine.jobs.grid.plan import Cell, Report, claim, look_again
-from engine.jobs.inputs import lineage, stamps, visible_files
+from engine.jobs.inputs import stamps, visible_files
+from engine.jobs.lineage import ancestors, config_of
 from engine.jobs.records import new_id
 from engine.model.source import MODEL_FILES
 from engine.store import archive, queries
@@ -130,13 +131,10 @@ class _Dispatcher:
         if not task.cell.open:
             return
         try:
-            parents = lineage(config, queries.stored_run)
-            configs = [config, *(earlier for _, earlier in parents)]
+            earlier = list(ancestors(config, queries.stored_run))
+            configs = [config, *map(config_of, earlier)]
             files = {str(x): _parcel(x, n) for c in configs for n, x in c.paths().items()}
-            runs = {
-                getattr(child, run.manifest["kind"]): _parcel(queries.find_folder(run.id), "")
-                for child, (run, _) in zip(configs, parents, strict=False)
-            }
+            runs = {run.id: _parcel(queries.find_folder(run.id), "") for run in earlier}
             new = {x for x in (*files.values(), *runs.values()) if x.name not in worker.parcels}
             loads = [parcel.load() for parcel in new]
         except (LayerscopeError, OSError) as error:
@@ -145,7 +143,7 @@ class _Dispatcher:
         order = Order(
             new_id(config.kind),
             config.kind,
-            config.model_dump(mode="json"),
+            config.asked(),
             task.cell.key,
             self.topic,
             {path: parcel.place for path, parcel in files.items()},

@@ -21,9 +21,11 @@ from pydantic import ValidationError
 
 from engine import paths
 from engine.analyses import ANALYSES
-from engine.core.config import BUILT_IN, RunConfig, field_errors
+from engine.core.config import RunConfig, field_errors
 from engine.core.errors import InputError, LayerscopeError, StoreBusyError
+from engine.core.fields import BUILT_IN
 from engine.jobs.inputs import inputs_key
+from engine.jobs.lineage import pin_parents
 from engine.store import queries
 from engine.text.tables import read_text
 
@@ -102,7 +104,8 @@ def match_store(cells: list[Cell]) -> None:
     stored = queries.runs_by_inputs()
     for cell in cells:
         try:
-            cell.key = inputs_key(cell.config, queries.stored_run)
+            cell.config = pin_parents(cell.config, queries.stored_run)
+            cell.key = inputs_key(cell.config)
             cell.run_id = stored.get(cell.key)
         except (LayerscopeError, OSError) as error:
             cell.error = str(error)

@@ -13,11 +13,11 @@ from distributed import Event, get_worker
 
 from engine.analyses import ANALYSES
 from engine.core.errors import CancelledError
-from engine.core.outcome import Context, StoredRun
+from engine.core.outcome import StoredRun
 from engine.core.process import tune_process
 from engine.core.progress import Progress
 from engine.jobs.estimates import estimate
-from engine.jobs.runner import failure_text, with_inputs
+from engine.jobs.runner import failure_text
 from engine.store import archive, folders
 
 REPORT_SECONDS = 1
@@ -34,7 +34,7 @@ class Order:
     key: str
     topic: str  # Progress is logged under this name, and an event of this name cancels.
     files: dict[str, str]  # Each path of the caller's, and where it is among the worker's parcels.
-    parents: dict[str, str]  # Likewise for stored runs, by the ids that configs give.
+    parents: dict[str, str]  # Likewise for stored runs, by id.
     share: tuple[int, int] | None = None  # Do only part i of n, and return its cache entries.
     cached: dict[str, bytes] = field(default_factory=dict)
 
@@ -76,6 +76,7 @@ def _compute(order: Order, root: Path) -> Reply:
     import torch
 
     from engine.core.cache import Cache
+    from engine.jobs.compute import compute, open_context
 
     tune_process()
     torch.set_num_threads(get_worker().state.nthreads)  # Dask starts its workers with one.
@@ -92,13 +93,11 @@ def _compute(order: Order, root: Path) -> Reply:
     config = analysis.config(**local(order.kind, order.config))
     estimate(config, stored).require_room(root)
     cache.put_files(order.cached)
-    context = Context(Progress(_Reporter(order)), cache, stored)
+    context = open_context(config, stored, cache, Progress(_Reporter(order)))
     try:
-        if order.share:
-            return Reply(
-                cached=cache.files(analysis.function("share")(config, context, *order.share))
-            )
-        outcome = with_inputs(analysis.function("run")(config, context), order.key)
+        if order.share and analysis.share:
+            return Reply(cached=cache.files(analysis.share(config, context, *order.share)))
+        outcome = compute(config, context, order.key)
     finally:
         cache.trim()
     theirs = {str(root / ours): path for path, ours in order.files.items()}

@@ -11,14 +11,14 @@ import pandas as pd
 import psutil
 import pytest
 from distributed import Client
-from tests.engine.analyses.transcoder.conftest import trained
 
 import engine
 from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.jobs.grid.plan import read_grid
 from engine.jobs.records import list_jobs
-from tests.conftest import wait_for, write_pairs
+from tests.conftest import called, wait_for, write_pairs
+from tests.engine.transcoder.conftest import trained
 
 BIN = Path(sys.executable).parent
 FRONTIER = """
@@ -178,12 +178,12 @@ def test_a_share_of_the_prefixes_spares_the_run_its_sweeps(tiny, context, tmp_pa
     config = engine.FrontierConfig(
         model=tiny(), ks=[4], n_calibration=64, n_evaluation=2, n_prefixes=3
     )
-    keys = [run.share(config, context, part, 2) for part in range(2)]
+    keys = [called(run.share_frontier, config, context, part, 2) for part in range(2)]
     files = context.cache.files(keys[0] + keys[1])
     shutil.rmtree(context.cache.folder)
     context.cache.put_files(files)
     monkeypatch.setattr(run, "prefix_leakage", None)
     assert (
         list(map(len, keys)) == [2, 1]
-        and len(run.run(config, context).tables["frontier_prefixes"]) == 3
+        and len(called(run.run_frontier, config, context).tables["frontier_prefixes"]) == 3
     )

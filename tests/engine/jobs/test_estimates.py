@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from tests.engine.analyses.transcoder.conftest import SMALL
 
 import engine
 from engine.analyses import ANALYSES, Analysis
@@ -18,6 +17,7 @@ from engine.core.errors import InputError
 from engine.jobs.estimates import estimate
 from engine.model.sizes import model_sizes
 from engine.store.queries import stored_run
+from tests.engine.transcoder.conftest import SMALL
 from tests.tiny import reference
 
 

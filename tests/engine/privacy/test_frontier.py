@@ -17,6 +17,7 @@ from engine.core.outcome import Context
 from engine.core.progress import Progress
 from engine.model.model import open_model
 from engine.model.passes import run_from
+from tests.conftest import called
 from tests.tiny import FAMILIES, N_TOKENS, reference
 
 SMALL = {"ks": (4, 16), "n_calibration": 64, "n_evaluation": 20, "n_prefixes": 3, "n_random": 2}
@@ -49,7 +50,10 @@ def test_every_noise_free_point_equals_brute_force(tiny, context, family, layer,
     config = FrontierConfig(
         model=tiny(family), layers=[layer], protocol=protocol, noise=(), **SMALL
     )
-    outcome, study = frontier.run(config, context), prepare(config, context)
+    outcome, study = (
+        called(frontier.run_frontier, config, context),
+        called(prepare, config, context),
+    )
     assert all(check.passed for check in outcome.checks)
     releases = build_releases(grid(config, [layer], 32), study.calibration, 0, context.cache)
     plain, first = reference(tiny(family))[0], int(protocol == "centered")
@@ -91,7 +95,7 @@ def test_every_noise_free_point_equals_brute_force(tiny, context, family, layer,
 
 def test_subspaces_follow_their_definitions(tiny, context):
     config = FrontierConfig(model=tiny(), layers=[0, 1], **SMALL)
-    calibration = prepare(config, context).calibration
+    calibration = called(prepare, config, context).calibration
     windows, statistics = torch.cat(calibration._batches), calibration.statistics[1]
     logits, states = hooked(
         reference(tiny())[0], 1, bos(windows[:, :-1], "centered"), lambda x: x.requires_grad_()
@@ -190,7 +194,7 @@ def test_a_tie_is_a_collision_and_no_recovery(tiny, context):
     config = FrontierConfig(
         model=tiny(), **SMALL | {"ks": [1]}, bits=[2], subspaces=["pca"], noise=[0.01]
     )
-    points = frontier.run(config, context).tables["frontier_points"]
+    points = called(frontier.run_frontier, config, context).tables["frontier_points"]
     assert (points["collisions"] > 100).all() and not points[["recovery", "margin_p90"]].any(
         axis=None
     )
@@ -215,7 +219,9 @@ def test_packed_and_resumed_passes_equal_plain_ones_and_checks_pass(tiny, contex
             run_from(model, rows * 0, layer, start), states[2], atol=1e-4, rtol=0
         )
     config = FrontierConfig(model=tiny(family), layers="embed last", subspaces="behavior", **SMALL)
-    assert [check.passed for check in frontier.run(config, context).checks] == [True] * 3
+    assert [check.passed for check in called(frontier.run_frontier, config, context).checks] == [
+        True
+    ] * 3
 
 
 def test_each_self_check_can_fail():
@@ -235,9 +241,9 @@ def test_a_cancelled_run_resumes_to_the_same_numbers(tiny, context, monkeypatch)
             raise CancelledError
 
     with pytest.raises(CancelledError):
-        frontier.run(config, Context(Progress(cancel), context.cache, context.stored))
+        called(frontier.run_frontier, config, Context(Progress(cancel), context.cache))
     monkeypatch.setattr(frontier, "window_utility", lambda *_: pytest.fail("utility ran again"))
-    points = frontier.run(config, context).tables["frontier_points"]
+    points = called(frontier.run_frontier, config, context).tables["frontier_points"]
     assert len(sweeps) == 4
     pd.testing.assert_frame_equal(
         points, expected[points.columns], check_dtype=False, check_exact=True
@@ -258,7 +264,7 @@ def test_the_paper_preset_has_the_published_grid():
 )  # fmt: skip
 def test_bad_settings_are_named(tiny, context, changes, field):
     with pytest.raises(InputError) as caught:
-        frontier.run(FrontierConfig(model=tiny(), **SMALL | changes), context)
+        called(frontier.run_frontier, FrontierConfig(model=tiny(), **SMALL | changes), context)
     assert caught.value.field == field
 
 

@@ -8,13 +8,16 @@ from engine.analyses.privacy.guide import Guide
 from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.store.queries import run_tables
+from tests.conftest import called
 from tests.tiny import save_tiny
 
 PROMPT = "Meet at 9, кафе 猫!"
 
 
 def inverted(context, **settings):
-    outcome = invert.run(InvertConfig(**{"prompt": PROMPT, "k": 16} | settings), context)
+    outcome = called(
+        invert.run_inversion, InvertConfig(**{"prompt": PROMPT, "k": 16} | settings), context
+    )
     assert outcome.checks[0].passed
     return outcome.tables["inversions"].iloc[0], outcome.tables["inversion_tokens"]
 

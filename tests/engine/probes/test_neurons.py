@@ -87,5 +87,5 @@ def test_an_unknown_probe_or_a_changed_file_is_named(tiny, pairs):
             engine.run(NeuronsConfig(probe=parent, **{field: value}))
         assert caught.value.field == field
     Path(pairs).write_text(Path(pairs).read_text() + "one more,digits\n")
-    with pytest.raises(InputError, match="has changed"):
+    with pytest.raises(InputError, match="no longer reads"):
         engine.run(NeuronsConfig(probe=parent))

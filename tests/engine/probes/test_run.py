@@ -17,7 +17,7 @@ from engine.analyses.probes.inputs.activations import Activations
 from engine.analyses.probes.inputs.spaces import Space
 from engine.core.errors import InputError
 from engine.model.model import Model, open_model
-from tests.conftest import write_pairs
+from tests.conftest import called, write_pairs
 from tests.tiny import BOS, reference, save_tiny
 
 TEXTS = ["Hello", "A much longer text, which makes the batch pad the others.", "Grüße", "Hello"]
@@ -115,39 +115,39 @@ def test_rows_are_accounted_for_and_copies_stay_together(tiny, tmp_path, context
     path = tmp_path / "rows.csv"
     lines = [f"text number {n % 20},{'ab'[n % 2]},g{n % 20 // 2}" for n in range(60)]
     path.write_text("\n".join(["text,label,doc", *lines, ",a,", "long " * 200 + ",b,"]))
-    outcome = probe_run.run(ProbeConfig(model=tiny(), data=path, **SMALL), context)
+    outcome = called(probe_run.run_probe, ProbeConfig(model=tiny(), data=path, **SMALL), context)
     account = outcome.tables["probe_data"].iloc[0]
     assert account.filter(like="rows_").tolist() == [62, 1, 1, 40]
     assert "first 127 tokens" in outcome.notes[-1] and outcome.checks[0].passed
 
     grouped = ProbeConfig(model=tiny(), data=path, group_column="doc", **SMALL)
-    account = probe_run.run(grouped, context).tables["probe_data"].iloc[0]
+    account = called(probe_run.run_probe, grouped, context).tables["probe_data"].iloc[0]
     train, test = (
         {(n - 2) % 20 // 2 for n in account[s] if n < 62} for s in ("train_lines", "test_lines")
     )
     assert train and test and not train & test
 
     loose = ProbeConfig(model=tiny(), data=path, keep_duplicates_together=False, **SMALL)
-    assert not probe_run.run(loose, context).checks[0].passed
+    assert not called(probe_run.run_probe, loose, context).checks[0].passed
 
 
 def test_the_best_layer_ignores_the_test_rows(tiny, pairs, context, tmp_path):
     config = ProbeConfig(model=tiny(), data=pairs, **SMALL)
-    first = probe_run.run(config, context).tables
+    first = called(probe_run.run_probe, config, context).tables
     lines = (tmp_path / "pairs.csv").read_text().split("\n")
     for n in first["probe_data"]["test_lines"][0]:
         lines[n - 1] = f"other words {n}," + lines[n - 1].split(",")[1]
     (tmp_path / "pairs.csv").write_text("\n".join(lines))
-    second = probe_run.run(config, context).tables
+    second = called(probe_run.run_probe, config, context).tables
     assert second["probe_layers"].equals(first["probe_layers"])
     assert second["probe_layers"]["chosen"].sum() == 1
     assert not second["probe_fits"]["f1"].equals(first["probe_fits"]["f1"])
 
 
 def test_each_self_check_can_fail(tiny, pairs, context):
-    fits = probe_run.run(ProbeConfig(model=tiny(), data=pairs, **SMALL), context).tables[
-        "probe_fits"
-    ]
+    fits = called(
+        probe_run.run_probe, ProbeConfig(model=tiny(), data=pairs, **SMALL), context
+    ).tables["probe_fits"]
     fits = fits.assign(roc_auc=0.9, gradient=1.0, converged=False)
     split, ids = Split(torch.tensor([0]), torch.tensor([1])), torch.tensor([0, 0])
     assert [check.passed for check in probe_checks(fits, split, ids, ids, 1e-7)] == [False] * 4
@@ -155,7 +155,7 @@ def test_each_self_check_can_fail(tiny, pairs, context):
 
 def test_two_rows_per_class_are_enough(tiny, tmp_path, context):
     data = write_pairs(tmp_path / "four.csv", n=4)
-    outcome = probe_run.run(ProbeConfig(model=tiny(), data=data, **SMALL), context)
+    outcome = called(probe_run.run_probe, ProbeConfig(model=tiny(), data=data, **SMALL), context)
     assert "training F1 chose the layer" in outcome.notes[-1]
 
 

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import save_file
-from tests.engine.analyses.transcoder.conftest import dense_codes, plain_pass, trained, weights_of
 
 import engine
 from engine import ProbeConfig
@@ -16,6 +15,8 @@ from engine.analyses.probes.inputs.subject import open_subject
 from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.store.queries import run_tables, stored_run
+from tests.conftest import called
+from tests.engine.transcoder.conftest import dense_codes, plain_pass, trained, weights_of
 from tests.tiny import reference
 
 FRONTIER = {"ks": [8], "n_calibration": 64, "n_evaluation": 2, "n_prefixes": 1, "noise": []}
@@ -80,7 +81,7 @@ def test_transcoder_features_are_probed_with_their_classes_and_hold_their_run(ti
     parent, stored = trained(tiny())
     model, tokens = first_text(tiny(), pairs)
     codes = dense_codes(weights_of(parent), plain_pass(model, tokens)[1][:, 0, 1:])
-    subject = open_subject(ProbeConfig(clt=parent, data=pairs), context)
+    subject = called(open_subject, ProbeConfig(clt=parent, data=pairs), context)
     torch.testing.assert_close(subject.pooled(2)[0], codes[2].mean(0), atol=1e-4, rtol=1e-4)
     tables = fits(clt=parent, data=pairs)
     classes = tables["probe_feature_classes"].merge(stored["clt_features"], on=["layer", "feature"])
@@ -120,7 +121,9 @@ def test_sae_latents_follow_their_definition(tiny, pairs, context, tmp_path, kin
         "topk": pre * (pre >= pre.topk(5).values[:, -1:]),
         "gated": (product + w["b_gate"] > 0) * (product * w["r_mag"].exp() + w["b_mag"]).relu(),
     }.get(kind, pre)
-    subject = open_subject(ProbeConfig(model=tiny(), sae=tmp_path / "sae", data=pairs), context)
+    subject = called(
+        open_subject, ProbeConfig(model=tiny(), sae=tmp_path / "sae", data=pairs), context
+    )
     torch.testing.assert_close(subject.pooled(1)[0], expected.mean(0), atol=1e-4, rtol=1e-4)
     assert list(subject.space.widths) == [1] and not subject.space.checks[0].passed
 
@@ -145,9 +148,10 @@ def test_an_sae_that_does_not_fit_is_refused(tiny, pairs, tmp_path, config, mess
 
 def test_a_channel_is_the_frontiers_own_projection_beside_random_ones(tiny, pairs, context):
     parent = engine.run(engine.FrontierConfig(model=tiny(), **FRONTIER))
-    plain = open_subject(ProbeConfig(model=tiny(), data=pairs, site="resid_post"), context)
+    plain = called(open_subject, ProbeConfig(model=tiny(), data=pairs, site="resid_post"), context)
     statistics = prepare_stored(
-        stored_run(parent, "frontier"), ProbeConfig(), context
+        stored_run(parent, "frontier"),
+        called(lambda _, own: own, ProbeConfig(model=tiny()), context),
     ).calibration.statistics[1]
     basis, centred = statistics.gradient_eigen[1][:, :2], plain.pooled(1) - statistics.center
     behavior, labels = centred @ basis @ basis.T, plain.examples.members[1]
@@ -160,7 +164,9 @@ def test_a_channel_is_the_frontiers_own_projection_beside_random_ones(tiny, pair
     assert tables["probe_features"].query("k == 2")["coefficient"].tolist() == pytest.approx(
         expected, rel=1e-3
     )
-    space = open_subject(ProbeConfig(frontier=parent, data=pairs, channel_k=8), context).space
+    space = called(
+        open_subject, ProbeConfig(frontier=parent, data=pairs, channel_k=8), context
+    ).space
     [moves] = space.writes(1, chosen := torch.tensor([3, 9])).values()
     moved = space.released(
         statistics.center.float() + moves, 1

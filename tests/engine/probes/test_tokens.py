@@ -13,6 +13,7 @@ from engine.core.errors import InputError
 from engine.store.queries import run_tables
 from engine.text.rules import rule_labels
 from engine.text.treebank import read_treebank
+from tests.conftest import called
 from tests.tiny import reference
 
 WORDS = {"NOUN": ["food", "café", "猫"], "VERB": ["was", "liked"], "NUM": ["12", "2,500"]}
@@ -47,7 +48,10 @@ def probed(model, **settings):
 def test_a_word_is_the_pooled_states_of_exactly_its_tokens(tiny, tmp_path, context, pool):
     path, (model, tokenizer) = treebank(tmp_path / "a.conllu"), reference(tiny())
     config = ProbeConfig(model=tiny(), data=path, site="resid_post", pool=pool, **QUICK)
-    subject, text = open_subject(config, context), read_treebank(str(path), None, None).texts[0]
+    subject, text = (
+        called(open_subject, config, context),
+        read_treebank(str(path), None, None).texts[0],
+    )
     ids, end = tokenizer.encode(text), 0
     states = model(torch.tensor([[0, *ids]]), output_hidden_states=True).hidden_states[2][0, 1:]
     for word, found in zip(text.split(), subject.pooled(1), strict=False):

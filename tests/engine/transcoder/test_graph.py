@@ -5,7 +5,6 @@ from unittest import mock
 
 import pytest
 import torch
-from tests.engine.analyses.transcoder.conftest import opened, random_clt, trained
 
 import engine
 from engine.analyses.transcoder import graph as graph_run
@@ -15,6 +14,7 @@ from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.core.progress import Progress
 from engine.model.frozen import Frozen
+from tests.engine.transcoder.conftest import opened, random_clt, trained
 from tests.tiny import FAMILIES, reference
 
 TOKENS = torch.tensor([0, 40, 51, 62, 73, 84])

@@ -10,16 +10,6 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file, save_file
-from tests.engine.analyses.transcoder.conftest import (
-    SMALL,
-    dense_codes,
-    dense_writes,
-    opened,
-    plain_pass,
-    random_clt,
-    trained,
-    weights_of,
-)
 from torch.nn.functional import cross_entropy, kl_div
 
 import engine
@@ -32,6 +22,16 @@ from engine.model import candidates
 from engine.model.passes import mlp_states
 from engine.store.queries import run_tables
 from engine.text.corpus import read_corpus
+from tests.engine.transcoder.conftest import (
+    SMALL,
+    dense_codes,
+    dense_writes,
+    opened,
+    plain_pass,
+    random_clt,
+    trained,
+    weights_of,
+)
 from tests.tiny import FAMILIES, N_TOKENS, reference, save_tiny
 
 PEER = os.environ.get("CIRCUIT_TRACER_PYTHON")

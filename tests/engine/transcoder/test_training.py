@@ -4,7 +4,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.engine.analyses.transcoder.conftest import dense_codes, dense_writes, random_clt
 from torch.nn.functional import normalize
 
 from engine.analyses.transcoder import train
@@ -16,6 +15,7 @@ from engine.analyses.transcoder.train import Checkpoints, Recipe, train_transcod
 from engine.core.cache import Cache
 from engine.core.progress import Progress
 from engine.numerics.kernels import places_above
+from tests.engine.transcoder.conftest import dense_codes, dense_writes, random_clt
 
 DEPTH, PLANTED, WIDTH, SILENT = 3, 24, 32, 8
 

@@ -17,8 +17,8 @@ from engine.analyses.probes.inputs.sae import read_sae
 from engine.analyses.transcoder.clt import Transcoder
 from engine.analyses.transcoder.exchange import stored_tensors
 from engine.core.cache import content_key
-from engine.core.config import layer_name, resolve_layers
 from engine.core.errors import InputError
+from engine.core.fields import layer_name, resolve_layers
 from engine.core.outcome import Check, Context, StoredRun
 from engine.model.model import Model
 from engine.model.sites import Point, Shape
@@ -121,7 +121,7 @@ def _channel_space(config: ProbeConfig, shape: Shape, parent: StoredRun, context
         *(("random", n) for n in range(frontier["n_random"])),
     ]
     settings = [Setting(n, name, config.channel_k, draw) for n in layers for name, draw in draws]
-    calibration = prepare_stored(parent, config, context).calibration
+    calibration = prepare_stored(parent, context).calibration
     releases = build_releases(settings, calibration, frontier["seed"], context.cache)
     channels = {setting: release.project for setting, release in releases.items()}
     widths = dict.fromkeys(layers, shape.d_model)

@@ -1,7 +1,7 @@
 """All that a probe run works on: its examples, their split, and a matrix for each layer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from engine.analyses.probes.config import OWN_MATRIX, ProbeConfig
@@ -15,7 +15,7 @@ from engine.analyses.probes.inputs.study import Study, plan_study
 from engine.core.errors import InputError
 from engine.core.limits import require_memory
 from engine.core.outcome import Context, Origin
-from engine.model.model import Model, open_model
+from engine.model.model import Model
 from engine.text.annotated import Annotated
 
 
@@ -33,13 +33,9 @@ def open_subject(config: ProbeConfig, context: Context) -> Subject:
     if config.matrix:
         return _own_matrix(config, Path(config.matrix), context)
     context.progress.stage("Reading the text")
-    data, parent, source = read_labels(config), None, config.model_dump()
-    for kind, run_id in (("clt", config.clt), ("frontier", config.frontier)):
-        if run_id:
-            parent = context.stored(run_id, kind)
-            source = parent.manifest["config"]
+    data = read_labels(config)
     context.progress.stage("Loading the model")
-    model = open_model(source["model"], source["revision"], config)
+    model, parent = context.model, context.parents.get("clt") or context.parents.get("frontier")
     if isinstance(data, Annotated):
         examples = token_examples(data, config, model, context.cache)
     else:
@@ -50,9 +46,7 @@ def open_subject(config: ProbeConfig, context: Context) -> Subject:
     activations = Activations(model, examples.tokens, examples.places, space, config.pool, context)
     activations.extract()
     name = Path(config.data).name if Path(config.data).is_absolute() else config.data
-    origin = replace(
-        model.origin(name, examples.data_hash), parent_id=parent.id if parent else None
-    )
+    origin = model.origin(name, examples.data_hash)
     return Subject(examples, study, space, activations.layer, origin, model)
 
 
