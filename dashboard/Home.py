@@ -1,19 +1,41 @@
-"""The dashboard's entry point: `streamlit run dashboard/Home.py`."""
+"""The dashboard's entry point: `streamlit run dashboard/Home.py`.
+
+Streamlit finds the `st.App` below and imports this file once, to serve it. The app then runs the
+same file as `__main__` each time that a page is drawn.
+"""
+
+import secrets
 
 import streamlit as st
+from starlette.middleware import Middleware
 
-from dashboard.messages import problem
-from dashboard.navigation import all_pages
-from dashboard.sidebar import sidebar
-from engine.core.errors import LayerscopeError
+from dashboard.access.gate import Gate
+from dashboard.access.startup import announced
 
-st.set_page_config(
-    page_title="Layerscope", page_icon="🔬", layout="wide", initial_sidebar_state=360
-)
-page = st.navigation(all_pages(), position="top")
-try:
-    page.run()
-except LayerscopeError as error:
-    problem(str(error), "The results cannot be read")
-with st.sidebar:  # After the page, since its estimate may have to wait for the hub.
-    sidebar(page.url_path)
+
+def draw_page() -> None:
+    # Imported here because their caches need Streamlit's runtime, which starts with the app.
+    from dashboard.messages import problem
+    from dashboard.navigation import all_pages
+    from dashboard.sidebar import sidebar
+    from engine.core.errors import LayerscopeError
+
+    st.set_page_config(
+        page_title="Layerscope", page_icon="🔬", layout="wide", initial_sidebar_state=360
+    )
+    page = st.navigation(all_pages(), position="top")
+    try:
+        page.run()
+    except LayerscopeError as error:
+        problem(str(error), "The results cannot be read")
+    with st.sidebar:  # After the page, since its estimate may have to wait for the hub.
+        sidebar(page.url_path)
+
+
+if __name__ == "__main__":
+    draw_page()
+else:
+    token = secrets.token_hex(24)
+    app = st.App(
+        __file__, middleware=[Middleware(Gate, token)], lifespan=lambda _: announced(token)
+    )
