@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --constraint requirements.lock
+# With TORCH=cpu, torch alone is installed first, from PyTorch's index of builds without CUDA.
+CPU_INDEX := https://download.pytorch.org/whl/cpu
 
 .PHONY: run test install lint lock examples
 
@@ -18,11 +21,19 @@ lint: install
 install: .venv/installed
 
 # The lock file constrains versions, so each platform takes only the packages that it needs.
+# It has wheels for Python 3.11 to 3.14. An existing .venv keeps the Python that made it.
 .venv/installed: pyproject.toml requirements.lock
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Layerscope needs Python 3.11 or later: make PYTHON=python3.11")'
+	@test -x $(BIN)/pip || $(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "Layerscope needs Python 3.11 to 3.14. Name one: make run PYTHON=python3.13")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing into .venv. The first time takes a few minutes."
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+ifeq ($(shell uname -s),Linux)
+ifeq ($(TORCH),cpu)
+	$(INSTALL) --no-deps --index-url $(CPU_INDEX) torch
+else
+	@echo "On Linux, PyTorch brings gigabytes of CUDA packages. With no NVIDIA GPU, you can stop now and use: make run TORCH=cpu"
+endif
+endif
+	$(INSTALL) --editable '.[dev]'
 	touch $@
 
 examples: install
