@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from engine.core.errors import InputError
 from engine.paths import BUNDLED, BUNDLED_SETS
@@ -23,6 +23,8 @@ class Labelled:
     columns: tuple[str, str, str | None]  # Of the text, the label and the group.
     rows_read: int
     notes: list[str]
+    # The plain columns that are not the text, a label or the group, for the same rows.
+    others: dict[str, list[str]] = field(default_factory=dict)
 
     def only(self, lines: set[int]) -> "Labelled":
         rows = [row for row, line in enumerate(self.lines) if line in lines]
@@ -30,12 +32,14 @@ class Labelled:
         def kept(column: list) -> list:
             return [column[row] for row in rows]
 
-        texts, labels, groups = (
-            kept(self.texts),
-            kept(self.labels),
-            self.groups and kept(self.groups),
+        return replace(
+            self,
+            texts=kept(self.texts),
+            labels=kept(self.labels),
+            groups=self.groups and kept(self.groups),
+            lines=kept(self.lines),
+            others={name: kept(cells) for name, cells in self.others.items()},
         )
-        return replace(self, texts=texts, labels=labels, groups=groups, lines=kept(self.lines))
 
 
 def open_table(source: str, part: str | None = None, *columns: str | None) -> Table:
@@ -85,6 +89,11 @@ def labelled_rows(
         columns=(text, label, group),
         rows_read=len(texts),
         notes=notes,
+        others={
+            name: [cells[row].strip() for row in kept]
+            for name, cells in table.columns.items()
+            if name not in (text, label, group) and name not in table.structured
+        },
     )
     if table.separator:
         _check_no_rows_swallowed(table, table.separator, label, set(names))
@@ -99,7 +108,14 @@ def class_key(label: str) -> str:
 
 def choose_text_column(table: Table, given: str | None, taken: tuple[str | None, ...] = ()) -> str:
     if given:
-        return table.find(given, "text_column")
+        text = table.find(given, "text_column")
+    else:
+        text = _infer_text_column(table, taken)
+    table.require_plain(text, "text", "text_column")
+    return text
+
+
+def _infer_text_column(table: Table, taken: tuple[str | None, ...]) -> str:
     free = [name for name, cells in table.columns.items() if name not in taken and any(cells)]
     varied = [name for name in free if not _has_few_values(table.columns[name])] or free
     wordy = [name for name in varied if _share(table.columns[name], r"\s|[^\x00-\x7f]") > 0.2]

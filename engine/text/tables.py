@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import python_calamine
 from engine.core.errors import InputError
 from engine.text.delimited import Row, split_rows
 from engine.text.header import find_start
+from engine.text.structured import describe, is_structured
 
 MAX_BYTES = 500 * 10**6
 MAX_ROWS = 2_000_000
@@ -34,6 +35,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     separator: str | None = None
     trimmed: bool = False  # Whether any cell lost white space.
+    structured: frozenset[str] = frozenset()  # The columns of lists or objects, kept as JSON text.
 
     def find(self, name: str, setting: str) -> str:
         """The column that a user means by a name in any letter case, or by a number from 1."""
@@ -44,6 +46,15 @@ class Table:
         if name.isdecimal() and 1 <= int(name) <= len(names):
             return names[int(name) - 1]
         raise InputError(f"There is no column {name!r}. The columns are {listing(names)}.", setting)
+
+    def require_plain(self, column: str, role: str, setting: str) -> None:
+        """Refuse a column of lists or objects in the role of the text, a label or the group."""
+        if column in self.structured:
+            raise InputError(
+                f"Column {column!r} holds {describe(self.columns[column])}. The {role} must be "
+                "one plain value in each row: name another column, or add one.",
+                setting,
+            )
 
     def named(self, role: str) -> list[str]:
         """The columns whose name says that they hold the text, the label or the group."""
@@ -59,17 +70,27 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" * (len(shown) > most))
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str = "utf-8") -> str:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path.name} is larger than the limit of {MAX_BYTES // 10**6} MB.")
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding=encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path.name} is not UTF-8 (line {line}). Save it as UTF-8.") from error
+        raise InputError(
+            f"{path.name} is not {encoding.upper()} (line {line}). Set the encoding to the file's "
+            "own, such as cp1252 for Excel's plain CSV or utf-16 for its Unicode text.",
+            "encoding",
+        ) from error
 
 
-def read_table(source: str, part: str | None = None, expected: Sequence[str] = ()) -> Table:
+def read_table(
+    source: str,
+    part: str | None = None,
+    expected: Sequence[str] = (),
+    encoding: str = "utf-8",
+    trim: bool = True,
+) -> Table:
     """`part` is a workbook's sheet, or a dataset's "config", "split" or "config:split".
 
     `expected` are column names that the user gave, which help to find the header.
@@ -81,14 +102,14 @@ def read_table(source: str, part: str | None = None, expected: Sequence[str] = (
             raise InputError(f"There is no file at {source}.")
         return _from_dataset(source, part)
     if suffix in DELIMITED:
-        rows, separator = split_rows(read_text(path), DELIMITED[suffix])
-        return _from_rows(rows, expected, separator)
+        rows, separator = split_rows(read_text(path, encoding), DELIMITED[suffix])
+        return _from_rows(rows, expected, separator, trim)
     if suffix == ".xlsx":
-        return _from_rows(_sheet_rows(path, part), expected, None)
+        return _from_rows(_sheet_rows(path, part), expected, None, trim)
     if suffix == ".parquet":
         return _from_parquet(path)
     if suffix in SUFFIXES:
-        return _from_json(read_text(path))
+        return _from_json(read_text(path, encoding))
     raise InputError(f"{path.name} is not a kind of file that can be read: {', '.join(SUFFIXES)}.")
 
 
@@ -115,7 +136,8 @@ def _require_size(n_rows: int, n_bytes: int = 0) -> None:
 
 def _from_columns(columns: dict[str, list[Any]]) -> Table:
     cells = {name: list(map(cell_text, values)) for name, values in columns.items()}
-    return Table(cells, range(1, len(next(iter(cells.values()))) + 1))
+    structured = frozenset(name for name, values in columns.items() if is_structured(values))
+    return Table(cells, range(1, len(next(iter(cells.values()))) + 1), structured=structured)
 
 
 def _from_parquet(path: Path) -> Table:
@@ -173,10 +195,9 @@ def _from_json(text: str) -> Table:
             names.setdefault(fold(name), name.strip())
         records[line] = {fold(name): value for name, value in record.items()}
     columns = {
-        name: [cell_text(record.get(key)) for record in records.values()]
-        for key, name in names.items()
+        name: [record.get(key) for record in records.values()] for key, name in names.items()
     }
-    return Table(columns, list(records))
+    return replace(_from_columns(columns), lines=list(records))
 
 
 def _sheet_rows(path: Path, wanted: str | None) -> list[Row]:
@@ -199,7 +220,9 @@ def _sheet_rows(path: Path, wanted: str | None) -> list[Row]:
     return [Row(line, list(map(cell_text, cells))) for line, cells in enumerate(grid, 1)]
 
 
-def _from_rows(rows: list[Row], expected: Sequence[str], separator: str | None) -> Table:
+def _from_rows(
+    rows: list[Row], expected: Sequence[str], separator: str | None, trim: bool
+) -> Table:
     padded = sum(cell != cell.strip() != "" for row in rows for cell in row.cells)
     rows = [Row(line, [cell.strip() for cell in cells]) for line, cells in rows]
     rows = [row for row in rows if any(row.cells)]
@@ -239,4 +262,5 @@ def _from_rows(rows: list[Row], expected: Sequence[str], separator: str | None) 
         columns[f"{name} ({index + 1})" if name in columns else name] = values
     if not has_header:
         notes.append("The table has no header, so its columns are numbered from 1.")
-    return Table(columns, [row.line for row in body], notes, separator, bool(padded))
+    structured = frozenset(name for name, cells in columns.items() if is_structured(cells))
+    return Table(columns, [row.line for row in body], notes, separator, bool(padded), structured)

@@ -61,7 +61,10 @@ def label_columns(table: Table, config: ProbeConfig, text_column: str | None) ->
         raise InputError(f"{first.columns[1]!r} is the first label already.", "more_labels")
     found = [first, *(labelled_rows(table, first.columns[0], name, group) for name in more)]
     shared = set.intersection(*(set(data.lines) for data in found))
-    return [data.only(shared) for data in found]
+    labels = {data.columns[1] for data in found}
+    others = {name: cells for name, cells in first.others.items() if name not in labels}
+    found[0] = replace(first, others=others)
+    return [replace(data.only(shared), others=found[0].only(shared).others) for data in found]
 
 
 def _unlabelled(config: ProbeConfig) -> Annotated:
