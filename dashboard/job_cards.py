@@ -41,6 +41,8 @@ def _card(job: Job, key: str) -> None:
     names = (TITLES[job.kind], Path(model).name, Path(source).name)
     st.text(" · ".join(filter(None, names)))
     if job.live:
+        if job.message:
+            st.text(job.message)
         live_progress(job, key)
     elif job.state == "done":
         if job.message:

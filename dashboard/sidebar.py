@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import psutil
 import streamlit as st
 
 from dashboard.form import Form
@@ -12,6 +11,7 @@ from dashboard.previews import PREVIEWS
 from engine import paths
 from engine.analyses import ANALYSES
 from engine.core.errors import LayerscopeError
+from engine.core.limits import total_memory
 from engine.jobs import queue, records
 from engine.jobs.estimates import estimate
 from engine.store import queries
@@ -42,7 +42,7 @@ def _estimate(kind: str, settings: dict[str, Any]) -> tuple[str, dict[str, str]]
         needs = estimate(ANALYSES[kind].config(**settings), queries.stored_run)
         words = str(needs)
         # The worker gives up the model that it holds, so what is free now says too little.
-        needs.require_room(paths.home(), psutil.virtual_memory().total)
+        needs.require_room(paths.home(), total_memory())
     except (LayerscopeError, OSError) as error:
         return words, {getattr(error, "field", None) or "": str(error)}
     return words, {}

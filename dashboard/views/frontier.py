@@ -41,8 +41,7 @@ def _frontier(key: str, points: pd.DataFrame) -> None:
                 label, values, selection_mode="multi", format_func=name, key=f"{column}-{key}"
             )
             points = points[points[column].isin(kept or values)]
-    found, answer = budget_answer(points, most_kl)
-    (chart.success if found else chart.warning)(answer)
+    chart.info(budget_answer(points, most_kl))
     with chart:
         figure(
             charts.frontier_chart(points, cost, leak, most_kl),

@@ -11,13 +11,17 @@ from engine.core.outcome import Context, Outcome
 from engine.core.progress import Progress
 from engine.jobs.inputs import model_of
 from engine.jobs.lineage import FindRun, parents_of
-from engine.model.model import open_model
+from engine.model.model import open_model, reopen_model
 
 
 def open_context(config: RunConfig, find: FindRun, cache: Cache, progress: Progress) -> Context:
     """A run's parents and its model. A run with a parent gets exactly that parent's weights."""
     parents, named = parents_of(config, find), model_of(config, find)
-    model = open_model(*named, config) if named else None
+    model = None
+    if named and parents:
+        model = reopen_model(*named, next(iter(parents.values())).manifest["weights"], config)
+    elif named:
+        model = open_model(*named, config)
     return Context(progress, cache, parents, model)
 
 

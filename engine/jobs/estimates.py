@@ -10,7 +10,7 @@ import psutil
 
 from engine.analyses import ANALYSES
 from engine.core.config import RunConfig
-from engine.core.limits import Cost, require_disk, require_memory
+from engine.core.limits import Cost, available_memory, require_disk, require_memory
 from engine.jobs.inputs import model_of
 from engine.jobs.lineage import FindRun
 from engine.model.sizes import Sizes, model_sizes
@@ -49,7 +49,7 @@ class Estimate:
 
     def require_room(self, folder: Path, memory: float | None = None) -> None:
         """`memory` is what the run may use, if not what this process has and could get."""
-        memory = memory or psutil.virtual_memory().available + psutil.Process().memory_info().rss
+        memory = memory or available_memory() + psutil.Process().memory_info().rss
         advice = f"The setting to cut down is {self.cost.setting}."
         if not self.on_gpu:
             require_memory(

@@ -33,8 +33,6 @@ def run(config: RunConfig, progress: bool = True) -> str:
             bar.set_postfix_str("" if left is None else f"{tqdm.format_interval(left)} left")
 
         execute(job, draw)
-    if job.message:
-        logging.warning(job.message)
     return job.id
 
 
@@ -47,6 +45,7 @@ def execute(job: Job, observe: Callable[[Job], None] = lambda _: None) -> None:
             database.commit_waiting()
         except StoreBusyError as error:
             job.message = f"{error} The run is safe, and is added the next time the store opens."
+            logging.warning(job.message)
 
 
 @contextmanager
@@ -99,7 +98,10 @@ def _reporter(job: Job, observe: Callable[[Job], None]) -> Callable[[Progress], 
 
     def report(progress: Progress) -> None:
         nonlocal last
-        if progress.done and time.monotonic() - last < REPORT_SECONDS:
+        if progress.warning != job.message:
+            job.message = progress.warning
+            logging.warning(job.message)
+        elif progress.done and time.monotonic() - last < REPORT_SECONDS:
             return
         last = time.monotonic()
         if job.cancel_requested:

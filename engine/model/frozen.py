@@ -19,6 +19,7 @@ from engine.model.passes import last_states
 from engine.model.sites import Hook, attached
 
 FROZEN_HOOKS = (".hook_pattern", ".hook_scale")
+LINEAR_WITHIN = {"float32": 1e-3, "bfloat16": 0.1, "float16": 0.05}  # Relative rounding.
 Rows = Float[Tensor, "batch position width"]
 
 
@@ -66,3 +67,32 @@ class Frozen:
         with self._model.hooked(self._reads, dict.fromkeys(range(self._depth), inputs.append)):
             last = last_states(self._model, tokens)
         return [x.reshape(*tokens.shape, -1).float() for x in (*inputs, self._head.norm(last))]
+
+
+@torch.no_grad()
+def why_untraceable(model: Model, reads: str) -> str | None:
+    """Why a model has no attribution graphs, or None if freezing it does make it affine.
+
+    An affine f has f(embedding, outputs) = f(embedding, 0) + f(0, outputs) - f(0, 0).
+    """
+    frozen = Frozen(model, torch.tensor([model.bos, 11, 22, 33, 44, 55]), reads)
+    keeps_embedding, keeps_outputs = torch.tensor([[1, 0, 0], [0, 1, 0]], device=model.device)
+    states = frozen.run(
+        keeps_embedding[:, None, None] * frozen.embedding,
+        [keeps_outputs[:, None, None] * output for output in frozen.outputs],
+    )
+    from_embedding, from_outputs, from_nothing = torch.stack(states, dim=1)
+    missed = (
+        from_embedding
+        + from_outputs
+        - from_nothing
+        - torch.cat([frozen.inputs, frozen.final[None]])
+    )
+    sizes = from_embedding.norm(dim=-1) + from_outputs.norm(dim=-1)
+    gap = float((missed.norm(dim=-1) / sizes).max())
+    if gap <= LINEAR_WITHIN[model.dtype]:
+        return None
+    return (
+        f"{model.name} is not linear once its attention patterns and norm scales are frozen "
+        f"(it is off by {gap:.2g}), so its features have no attribution graph."
+    )

@@ -6,7 +6,7 @@ from tests.dashboard.conftest import choose, type_in
 def test_run_a_frontier_set_a_budget_and_recover_a_prompt(page, tiny):
     sidebar, main = page.get_by_test_id("stSidebar"), page.get_by_test_id("stMain")
     page.get_by_test_id("stTopNavLink").filter(has_text="Frontier").click()
-    expect(main.get_by_text("No release tried here is both useful and private")).to_be_visible()
+    expect(main.get_by_text("This shows no release to be safe")).to_be_visible()
     expect(main.get_by_test_id("stVegaLiteChart")).to_have_count(6)  # With a stored inversion.
     expect(main.get_by_text("crossover, k ≈")).to_be_visible()
 

@@ -9,15 +9,23 @@ from engine.analyses.privacy.config import UNQUANTISED
 from engine.core.fields import layer_name
 
 USEFUL_KL = 0.5  # The default budget, in nats per token.
-PRIVATE_RECOVERY = 0.1  # A release that gives the token away more often is not called private.
+LOW_RECOVERY = 0.1
+ATTACKER = "The attacker here knows the prefix, sees one position's release, and names one token."
+CAUTION = (
+    "This shows no release to be safe: an attacker who sees every position, or who has a short "
+    "list of candidates, can do far better."
+)
 
 
 def describe(point: Any) -> str:
     """A release in words."""
     words = "the full state" if point.subspace == "full" else f"{point.subspace} at k = {point.k}"
-    words += f" (draw {point.draw})" * bool(point.draw)
-    words += f", {point.bits} bits" * (point.bits != UNQUANTISED)
-    words += f", {point.noise_shape} noise {point.noise:g}" * bool(point.noise)
+    if point.draw:
+        words += f" (draw {point.draw})"
+    if point.bits != UNQUANTISED:
+        words += f", {point.bits} bits"
+    if point.noise:
+        words += f", {point.noise_shape} noise {point.noise:g}"
     return f"{words}, at layer {layer_name(point.layer)}"
 
 
@@ -43,37 +51,37 @@ def crossover(points: pd.DataFrame, metric: str) -> float | None:
     return None
 
 
-def budget_answer(points: pd.DataFrame, most_kl: float) -> tuple[bool, str]:
-    """Whether a release is shown to be both useful and private, and the least leakage in budget.
-
-    Exposure is the worse of plain recovery and of what the release adds to an informed guess.
-    """
-    points = points[points["draw"] == 0]  # The luckiest of several random draws is no advice.
-    gain = points["informed_recovery"] - points["blind_recovery"]
-    points = points.assign(exposure=np.maximum(points["recovery"], gain))
-    useful = points[points["kl"] <= most_kl].sort_values(["exposure", "margin_fraction", "kl"])
-    hidden = points[points["exposure"] < PRIVATE_RECOVERY].sort_values("kl")
-    hopeful = hidden[hidden["kl"] <= most_kl]
-    shown = bool((hopeful["recovery_high"] < PRIVATE_RECOVERY).any())
-    if hopeful.empty:
-        sentences = ["No release tried here is both useful and private."]
+def budget_answer(points: pd.DataFrame, most_kl: float) -> str:
+    """The least recovery within a budget of KL, and the least KL at which recovery is low."""
+    sentences = [ATTACKER]
+    order = ["recovery", "informed_recovery", "margin_fraction", "kl"]
+    best = next(points[points["kl"] <= most_kl].sort_values(order).itertuples(), None)
+    if best is None:
+        sentences.append(f"No release keeps KL within {most_kl:g}.")
     else:
-        sentences = [] if shown else ["Too few prefixes to call a release private: use 40 or more."]
-    for best in useful.head(1).itertuples():
-        sentences.append(
-            f"The least leakage at KL below {most_kl:g} is {describe(best)} (KL {best.kl:.2f}). "
-            f"The nearest code names the true token {best.recovery:.0%} of the time (95% interval "
-            f"{best.recovery_low:.0%} to {best.recovery_high:.0%}); with the model's predictions "
-            f"too, {best.informed_recovery:.0%}; the predictions alone, {best.blind_recovery:.0%}."
+        sentences.append(f"Within KL {most_kl:g}, recovery is lowest with {_in_full(best)}")
+    if best is None or best.recovery >= LOW_RECOVERY:
+        cheapest = next(
+            points[points["recovery"] < LOW_RECOVERY].sort_values("kl").itertuples(), None
         )
-    if useful.empty:
-        sentences.append(f"None keeps KL below {most_kl:g}.")
-    for cheapest in hidden.head(int(hopeful.empty)).itertuples():
-        sentences.append(
-            f"Recovery falls below {PRIVATE_RECOVERY:.0%} only from KL {cheapest.kl:.2f}, with "
-            f"{describe(cheapest)}."
-        )
-    return shown, " ".join(sentences)
+        if cheapest is None:
+            sentences.append(f"No release brings recovery below {LOW_RECOVERY:.0%}.")
+        else:
+            sentences.append(
+                f"The cheapest release with recovery below {LOW_RECOVERY:.0%} is "
+                f"{_in_full(cheapest)}"
+            )
+    return " ".join([*sentences, CAUTION])
+
+
+def _in_full(point: Any) -> str:
+    """A release, its cost and its three recoveries, as the end of a sentence."""
+    return (
+        f"{describe(point)} (KL {point.kl:.2f}): the nearest code names the true token "
+        f"{point.recovery:.0%} of the time (95% interval {point.recovery_low:.0%} to "
+        f"{point.recovery_high:.0%}); with the model's predictions too, "
+        f"{point.informed_recovery:.0%}; the predictions alone, {point.blind_recovery:.0%}."
+    )
 
 
 def sizes_sentence(data: pd.DataFrame) -> str:
@@ -101,7 +109,7 @@ def frontier_report(tables: dict[str, pd.DataFrame]) -> str:
         sizes_sentence(tables["frontier_data"]),
         "Without noise; random is the median of its draws. frontier_points has every release.\n"
         + table.to_string(formatters={name: form.format for name, form in formats.items()}),
-        budget_answer(points, USEFUL_KL)[1],
+        budget_answer(points, USEFUL_KL),
     ]
     return "\n\n".join(parts)
 

@@ -37,7 +37,7 @@ class Attribution:
     @property
     def gap(self) -> float:
         """The most that any node's edges and bias miss its value by, over the edges' total size."""
-        missed = (self.edges.sum(1) + self.biases - self.values).abs()
+        missed = (self.edges.sum(1) - (self.values - self.biases)).abs()
         return float((missed / self.edges.abs().sum(1).clamp(min=1e-12)).max())
 
 

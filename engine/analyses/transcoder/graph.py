@@ -13,12 +13,11 @@ from engine.core.cache import content_key
 from engine.core.errors import InputError
 from engine.core.limits import require_memory
 from engine.core.outcome import Check, Context, Outcome
-from engine.model.frozen import Frozen
+from engine.model.frozen import LINEAR_WITHIN, Frozen, why_untraceable
 from engine.model.model import Model
 
 MOST_NODES = 16_000
 BYTES_PER_PAIR = 12  # The edges, their shares, and a passing copy.
-TOLERANCE = {"float32": 1e-3, "bfloat16": 0.1, "float16": 0.05}
 
 
 @torch.no_grad()
@@ -31,18 +30,14 @@ def run_graph(config: GraphConfig, context: Context) -> Outcome:
     _require_room(len(ids), len(ids) * (parent.tables("clt_layers")["clt_layers"]["active"].sum()))
     model.require_weights(saved["signature"], "transcoder", "clt")
     clt = Transcoder.from_tensors(saved).to(model.device)
+    if reason := why_untraceable(model, clt.reads):
+        raise InputError(reason, "clt")
     frozen = Frozen(model, torch.tensor([model.bos, *ids]), clt.reads)
     codes = clt.codes(frozen.inputs[:, 1:])
     kinds = Kinds(sum(len(code.values) for code in codes), clt.n_layers * len(ids), len(ids) + 1)
     _require_room(len(ids), kinds.features)
 
     graph = attribute(frozen, clt, codes, model.head, context.progress)
-    gap, most = graph.gap, TOLERANCE[config.dtype]
-    if not gap <= most:
-        raise InputError(
-            f"{model.name} is not linear once its attention patterns and norm scales are frozen "
-            f"(edges miss their node by {gap:.2g}), so it has no attribution graph."
-        )
     context.progress.stage("Pruning")
     pruned = prune(graph.edges, kinds, graph.probabilities, config.node_share, config.edge_share)
     nodes = _nodes(model, ids, codes, graph).assign(
@@ -64,12 +59,13 @@ def run_graph(config: GraphConfig, context: Context) -> Outcome:
             {"source": pruned.sources, "target": pruned.targets, "weight": weights}
         ),
     }
+    gap, most = graph.gap, LINEAR_WITHIN[model.dtype]
     meaning = f"most that a node's edges and bias miss its value by; should be at most {most:g}"
     notes = []
     if len(ids) > trained["window"]:
         notes.append(f"The transcoder was assessed on only {trained['window']} positions.")
     origin = model.origin(config.prompt[:60], content_key(ids))
-    return Outcome(origin, tables, [Check("edges_sum_to_nodes", True, gap, meaning)], notes)
+    return Outcome(origin, tables, [Check("edges_sum_to_nodes", gap <= most, gap, meaning)], notes)
 
 
 def _require_room(n_tokens: int, n_nodes: float) -> None:

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import engine
-from engine.analyses import ANALYSES, Analysis
+from engine.analyses import ANALYSES
 from engine.core.errors import InputError
 from engine.jobs.estimates import estimate
 from engine.model.sizes import model_sizes
@@ -27,19 +27,21 @@ def test_sizes_from_the_config_are_near_the_true_ones(name):
     assert model_sizes(name, None).parameters == pytest.approx(true, rel=0.4)
 
 
-def test_every_kind_has_an_estimate_that_grows_with_its_preset():
-    parents = {"probe": "example-probe-language", "lens": "example-lens", "clt": "example-clt"}
-    engine.query("SELECT 1")
-    for analysis in ANALYSES.values():
-        fields = analysis.config.model_fields.items()
-        given = {
-            name: parents.get(name, "a prompt") for name, field in fields if field.is_required()
-        }
-        quick, standard = (
-            estimate(analysis.config(preset=x, **given), stored_run) for x in ("quick", "standard")
-        )
-        assert quick.memory > 1e9 and "GB of memory" in str(quick)
-        assert standard.seconds > quick.seconds > 0 or analysis.follow_up
+FOLLOW_UPS = {
+    "neurons": ({"probe": "example-probe-language"}, {"eval_tokens": 20_000}),
+    "trajectory": ({"lens": "example-lens", "prompt": "Hello"}, {"prompt": "Hello " * 40}),
+    "invert": ({"model": "EleutherAI/pythia-70m", "prompt": "Hello"}, {"model": "gpt2"}),
+    "graph": ({"clt": "example-clt", "prompt": "Hello"}, {"prompt": "Hello " * 10}),
+}
+
+
+@pytest.mark.parametrize("kind", ANALYSES)
+def test_every_kind_has_an_estimate_that_grows_with_its_work(kind):
+    given, more = FOLLOW_UPS.get(kind, ({}, {"preset": "standard"}))
+    small = estimate(ANALYSES[kind].config(**given), stored_run)
+    large = estimate(ANALYSES[kind].config(**given | more), stored_run)
+    assert small.memory > 1e9 and "GB of memory" in str(small)
+    assert large.seconds > small.seconds > 0
 
 
 @pytest.mark.parametrize(
@@ -59,10 +61,7 @@ def test_what_cannot_fit_is_refused_from_the_config_alone(
 ):
     described = {"hidden_size": sizes.pop("hidden_size"), "n_layer": 24, "vocab_size": 1000}
     (tmp_path / "config.json").write_text(json.dumps(described))
-    function = Analysis.function
-    monkeypatch.setattr(
-        Analysis, "function", lambda self, role: role == "cost" and function(self, role)
-    )
+    monkeypatch.setattr("engine.jobs.compute.open_context", None)
     with pytest.raises(InputError, match="This needs about") as caught:
         engine.run(config(model=tmp_path, **sizes))
     assert caught.value.field == field
@@ -105,7 +104,7 @@ def test_a_gated_unknown_unreachable_or_encoder_model_gets_one_sentence(tmp_path
 
 
 def every_analysis(model, pairs, **common):
-    """One figure of each kind of run, after checking where and how each ran."""
+    """The failed self-checks, and one figure of each kind of run. Checks where each ran."""
     prompt = {"prompt": "good food", **common}
     sizes = {"ks": [4], "n_calibration": 64, "n_evaluation": 4, "n_prefixes": 1}
     probe = engine.run(
@@ -131,7 +130,9 @@ def every_analysis(model, pairs, **common):
     runs = engine.query("SELECT device, dtype FROM runs WHERE run_id = ANY(?)", [list(figures)])
     assert len(runs) == len(ANALYSES) and runs["device"].str.startswith(common["device"]).all()
     assert set(runs["dtype"]) == {common["dtype"]}
-    return [
+    checks = engine.query("SELECT name, passed FROM checks WHERE run_id = ANY(?)", [list(figures)])
+    failed = set(checks["name"][~checks["passed"]])
+    return failed, [
         engine.query(f"SELECT {sql} WHERE run_id = ?", [x]).iloc[:, 0].mean()
         for x, sql in figures.items()
     ]
@@ -145,7 +146,8 @@ CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA de
     [("cpu", "bfloat16"), *(pytest.param("cuda", x, marks=CUDA) for x in ("float32", "bfloat16"))],
 )
 def test_every_analysis_honours_the_device_and_dtype(tiny, pairs, device, dtype):
-    expected = every_analysis(tiny(), pairs, device="cpu", dtype="float32")
-    assert every_analysis(tiny(), pairs, device=device, dtype=dtype) == pytest.approx(
-        expected, rel=0.15
-    )
+    failed_on_cpu, expected = every_analysis(tiny(), pairs, device="cpu", dtype="float32")
+    failed, found = every_analysis(tiny(), pairs, device=device, dtype=dtype)
+    assert found == pytest.approx(expected, rel=0.15)
+    # The features of a random model's small transcoder need not fall into two classes.
+    assert failed | failed_on_cpu <= {"backbone_matters_more"}

@@ -10,7 +10,7 @@ from engine.activations.candidates import Candidates
 from engine.analyses.privacy import leakage
 from engine.analyses.privacy import run as frontier
 from engine.analyses.privacy.release import Projection, Release, Setting, build_releases
-from engine.analyses.privacy.report import budget_answer, crossover, pareto
+from engine.analyses.privacy.report import crossover, pareto
 from engine.analyses.privacy.study import grid, prepare
 from engine.core.errors import CancelledError, InputError
 from engine.core.outcome import Context
@@ -268,19 +268,10 @@ def test_bad_settings_are_named(tiny, context, changes, field):
     assert caught.value.field == field
 
 
-def test_pareto_crossover_and_the_budget_answer():
+def test_pareto_and_crossover():
     points = pd.DataFrame(
         {"subspace": ["behavior", "identity"] * 2, "k": [8, 8, 32, 32], "kl": [3, 0.1, 0.1, 3],
          "recovery": [0.05, 1, 0.9, 0.2]}
     ).assign(layer=6, bits=32, noise=0, noise_shape="none")  # fmt: skip
-    points = points.assign(margin_fraction=1, recovery_low=0, recovery_high=0.09, draw=0)
-    points = points.assign(informed_recovery=0.35, blind_recovery=0.3)
     assert pareto(points, "kl", "recovery").tolist() == [True, False, True, False]
     assert crossover(points, "kl") == near(16)
-    found, words = budget_answer(points, 0.5)
-    assert not found and words.startswith("No release tried here is both useful and private.")
-    assert "behavior at k = 32" in words and "only from KL 3.00" in words
-    assert budget_answer(points, 3)[0] and "None keeps" in budget_answer(points, 0)[1]
-    unsure, informed = points.assign(recovery_high=0.4), points.assign(informed_recovery=0.6)
-    assert budget_answer(unsure, 3)[1].startswith("Too few") and not budget_answer(unsure, 3)[0]
-    assert budget_answer(informed, 3)[1].startswith("No release")

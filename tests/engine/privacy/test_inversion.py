@@ -95,7 +95,7 @@ def test_a_frontier_lends_its_release_only_while_its_model_is_unchanged(tmp_path
     with pytest.raises(InputError, match="not calibrated at layer 0"):
         engine.run(InvertConfig(frontier=parent, prompt=PROMPT, layer=0))
     save_tiny(model, seed=1)
-    with pytest.raises(SystemExit, match="has changed"):
+    with pytest.raises(SystemExit, match="have changed"):
         main(arguments)
 
 

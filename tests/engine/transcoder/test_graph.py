@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import engine
 from engine.analyses.transcoder import graph as graph_run
@@ -13,7 +14,8 @@ from engine.analyses.transcoder.pruning import Kinds, prune
 from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.core.progress import Progress
-from engine.model.frozen import Frozen
+from engine.model.frozen import Frozen, why_untraceable
+from engine.model.model import open_model
 from tests.engine.transcoder.conftest import opened, random_clt, trained
 from tests.tiny import FAMILIES, reference
 
@@ -35,6 +37,25 @@ def test_a_nodes_edges_and_bias_sum_to_its_preactivation(tiny, family):
     totals = graph.edges.sum(1) + graph.biases
     torch.testing.assert_close(totals[: len(activations)], activations, atol=1e-4, rtol=1e-4)
     assert graph.gap < 1e-4 and not graph.edges.triu()[: len(activations), : len(activations)].any()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_model_that_cannot_be_frozen_is_known_without_a_transcoder(tiny, family, dtype):
+    model = open_model(tiny(family), None, engine.CltConfig(dtype=dtype))
+    assert bool(why_untraceable(model, "mlp_in")) == (family == "opt")
+
+
+def test_a_graph_whose_edges_miss_their_nodes_is_stored_as_failed(tiny, tmp_path):
+    """A feature with a huge bias loses its inputs to rounding."""
+    main(["export-clt", trained(tiny())[0], str(tmp_path / "clt")])
+    weights = load_file(tmp_path / "clt" / "W_enc_2.safetensors")
+    weights["b_enc_2"][0] = 1e8
+    save_file(weights, tmp_path / "clt" / "W_enc_2.safetensors")
+    imported, _ = trained(tiny(), checkpoint=tmp_path / "clt")
+    graph = engine.run(engine.GraphConfig(clt=imported, prompt="good food"))
+    checks = engine.query("SELECT name, passed FROM checks WHERE run_id = ?", [graph])
+    assert checks.to_numpy().tolist() == [["edges_sum_to_nodes", False]]
 
 
 def test_a_model_whose_attention_cannot_be_frozen_is_refused(tiny):
