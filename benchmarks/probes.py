@@ -64,7 +64,7 @@ def _peer_sweeps(config: Any) -> tuple[float, int, int, int]:
     from engine.analyses.probes.inputs.subject import open_subject
 
     subject = open_subject(config, timed_context(config)[0])
-    layers, labels = list(subject.space.widths), subject.study.probed
+    layers, labels = list(subject.space.widths), subject.partition.probed
     draw, times = random.Random(0), []
     for label in draw.sample(labels, SAMPLED):
         X, y = subject.pooled(draw.choice(layers)), subject.examples.members[label]

@@ -30,7 +30,7 @@ class Ablation:
         examples = subject.examples
         assert subject.model and examples.tokens and examples.places is not None
         self.model, self.tokens, self.places = subject.model, examples.tokens, examples.places
-        self._space, self._study, self._layer = subject.space, subject.study, layer
+        self._space, self._partition, self._layer = subject.space, subject.partition, layer
         self._n_tokens, self._seed = n_tokens, seed
         self._lengths = torch.tensor([len(sequence) for sequence in self.tokens.sequences])
         self._generator = torch.Generator().manual_seed(seed)
@@ -62,7 +62,7 @@ class Ablation:
         progress: Progress,
     ) -> tuple[pd.DataFrame, list[Check]]:
         """The change in loss per class: for the chosen features, and for as many random ones."""
-        split, places = self._study.split, self.places
+        split, places = self._partition.split, self.places
         training = sorted(self._sample(split.train, min(self._n_tokens, MEAN_TOKENS)).tolist())
         values = torch.cat([rows for _, rows in self.token_values(training)])
         others = torch.where((values.amax(0) > values.amin(0)).index_fill_(0, chosen, False))[0]
@@ -83,7 +83,7 @@ class Ablation:
         changes, tables = losses[1:] - losses[0], []
         for name, members in classes.items():
             if (own := members[test]).any():
-                groups = self._study.groups[test[own]]
+                groups = self._partition.groups[test[own]]
                 found = mean_and_interval(changes[1:, own], groups, self._seed).T.numpy()
                 table = pd.DataFrame(found, columns=["change", "change_low", "change_high"])
                 table["arm"] = ["chosen", *["random"] * (len(table) - 1)]

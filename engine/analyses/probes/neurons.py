@@ -93,7 +93,7 @@ def _classes(examples: Examples, label: str) -> dict[str, Bool[Tensor, " example
 def _histograms(
     values: Matrix, features: list[int], classes: dict[str, Tensor], subject: Subject
 ) -> Iterator[pd.DataFrame]:
-    test = subject.study.split.test
+    test = subject.partition.split.test
     for feature, column in zip(features, values[test].T.double().numpy(), strict=True):
         edges = np.histogram_bin_edges(column, BINS)
         for name, members in classes.items():

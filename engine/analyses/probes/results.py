@@ -31,7 +31,7 @@ class Classes:
 
 
 @dataclass(frozen=True)
-class Probe:
+class ProbeFit:
     """One fitted probe.
 
     logit = (x[selected_features] - preprocess_mean) / preprocess_scale @ coefficients + intercept
@@ -82,8 +82,8 @@ class Sweep:
     """Probes and controls on one split, aligned with `ks`."""
 
     ks: tuple[int, ...]
-    results: tuple[Probe, ...]
+    results: tuple[ProbeFit, ...]
     random_coordinate_controls: tuple[Control, ...]
     label_shuffle_controls: tuple[Control, ...]
     rejections: tuple[Rejection, ...]
-    dense: Probe | None
+    dense: ProbeFit | None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from engine.analyses.probes.fit.metrics import METRICS
-from engine.analyses.probes.results import Probe, Sweep
+from engine.analyses.probes.results import ProbeFit, Sweep
 
 Row = dict[str, Any]
 
@@ -35,7 +35,7 @@ def fit_rows(sweep: Sweep) -> Iterator[Row]:
         }
 
 
-def _main_row(arm: str, probe: Probe) -> Row:
+def _main_row(arm: str, probe: ProbeFit) -> Row:
     return vars(probe.metrics) | {
         "arm": arm,
         "k": probe.k,

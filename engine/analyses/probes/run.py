@@ -13,7 +13,7 @@ from engine.analyses.probes.config import ProbeConfig
 from engine.analyses.probes.fit.selectors import search_of
 from engine.analyses.probes.fit.sweep import Plan, Task, dense_probes, sweep_labels
 from engine.analyses.probes.inputs.matrix import Matrix
-from engine.analyses.probes.inputs.study import on_both_sides
+from engine.analyses.probes.inputs.partition import on_both_sides
 from engine.analyses.probes.inputs.subject import Subject, open_subject
 from engine.analyses.probes.results import FitSettings, Sweep
 from engine.analyses.probes.rows import Row, feature_rows, fit_rows
@@ -25,7 +25,7 @@ SPLIT_SEEDS = 1_000_003  # Apart from the seeds of the controls, and of runs wit
 @torch.no_grad()
 def run_probe(config: ProbeConfig, context: Context) -> Outcome:
     subject = open_subject(config, context)
-    examples, study, space = subject.examples, subject.study, subject.space
+    examples, partition, space = subject.examples, subject.partition, subject.space
     tables = _sweep_layers(config, subject, context)
     splits = _repeated_splits(config, subject, tables["probe_layers"], context)
     tables["probe_splits"] = pd.DataFrame(splits)
@@ -39,9 +39,9 @@ def run_probe(config: ProbeConfig, context: Context) -> Outcome:
     described, notes = _describe(subject, config.test_fraction)
     checks = probe_checks(
         tables["probe_fits"],
-        study.split,
+        partition.split,
         examples.twins[examples.text_of],
-        study.groups,
+        partition.groups,
         FitSettings().gradient_tolerance,
     )
     return Outcome(subject.origin, tables | described, checks + space.checks, notes)
@@ -50,27 +50,27 @@ def run_probe(config: ProbeConfig, context: Context) -> Outcome:
 def _task(config: ProbeConfig, subject: Subject, matrix: Matrix, labels: list[int]) -> Task:
     settings = FitSettings(**config.model_dump(include=set(FitSettings.model_fields)))
     members = subject.examples.members[labels]
-    return Task(matrix, members, [(n, None) for n in labels], subject.study.split, settings)
+    return Task(matrix, members, [(n, None) for n in labels], subject.partition.split, settings)
 
 
 def _sweep_layers(
     config: ProbeConfig, subject: Subject, context: Context
 ) -> dict[str, pd.DataFrame]:
-    study, space, names = subject.study, subject.space, subject.examples.names
+    partition, space, names = subject.partition, subject.space, subject.examples.names
     plan = Plan(config.ks, config.n_random_subsets, config.n_label_shuffles, config.dense)
-    sizes = {"n_train": len(study.split.train), "n_test": len(study.split.test)}
+    sizes = {"n_train": len(partition.split.train), "n_test": len(partition.split.test)}
     fits, features, choices = [], [], []
     channels: list[Row] = []
     context.progress.stage("Fitting probes and controls", len(space.widths))
     for layer in space.widths:
-        task = _task(config, subject, subject.pooled(layer), study.probed)
+        task = _task(config, subject, subject.pooled(layer), partition.probed)
         channels += _channel_rows(task, subject, layer)
         task = replace(task, features=space.released(task.features, layer))
         trials: dict[int, Sweep] = {}
-        for split, labels in study.trials:
+        for split, labels in partition.trials:
             trial = replace(_task(config, subject, task.features, labels), split=split)
             trials |= zip(labels, sweep_labels(trial, Plan(plan.ks)), strict=True)
-        for label, sweep in zip(study.probed, sweep_labels(task, plan), strict=True):
+        for label, sweep in zip(partition.probed, sweep_labels(task, plan), strict=True):
             place = {"label": names[label], "layer": layer}
             fits.append(pd.DataFrame(fit_rows(sweep)).assign(**place, **sizes, site=space.name))
             features += [place | row for row in feature_rows(sweep)]
@@ -110,7 +110,7 @@ def _repeated_splits(
     """Selection and fitting again on other splits, at each label's chosen layer."""
     names, members = subject.examples.names, subject.examples.members
     splits = [
-        subject.study.split_again(config.test_fraction, config.seed + SPLIT_SEEDS * (n + 1))
+        subject.partition.split_again(config.test_fraction, config.seed + SPLIT_SEEDS * (n + 1))
         for n in range(config.n_splits)
     ]
     by_layer = layers[layers["chosen"]].groupby("layer")["label"] if splits else []
@@ -131,7 +131,7 @@ def _repeated_splits(
 
 def _describe(subject: Subject, test_fraction: float) -> tuple[dict[str, pd.DataFrame], list[str]]:
     """What became of the rows, as tables and as notes."""
-    examples, split = subject.examples, subject.study.split
+    examples, split = subject.examples, subject.partition.split
     lines = torch.tensor(examples.lines)[examples.text_of]
     account = {
         "rows_read": examples.rows_read,
@@ -148,7 +148,7 @@ def _describe(subject: Subject, test_fraction: float) -> tuple[dict[str, pd.Data
         "n_train": examples.members[:, split.train].sum(1).tolist(),
         "n_test": examples.members[:, split.test].sum(1).tolist(),
     }
-    notes = examples.notes + subject.study.notes
+    notes = examples.notes + subject.partition.notes
     for label, n_train, n_test in zip(*classes.values(), strict=True):
         share = n_test / math.ceil(test_fraction * (n_train + n_test))
         if n_train and n_test and not 0.5 <= share <= 2:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from engine.analyses.probes.fit.split import stratified_split
 from engine.analyses.probes.fit.sweep import Plan, Task, sweep_labels
-from engine.analyses.probes.results import FitSettings, Probe, Sweep
+from engine.analyses.probes.results import FitSettings, ProbeFit, Sweep
 from engine.core.errors import InputError
 
 Array = Tensor | np.ndarray
@@ -30,7 +30,7 @@ def fit_sparse_probe(
     positive_label: int = 1,
     groups: Array | None = None,
     **settings: Any,
-) -> Probe:
+) -> ProbeFit:
     """Fit one binary probe on the k coordinates that its selector chooses on training rows.
 
     The arguments are those of `sweep_sparse_probe`.

@@ -30,7 +30,7 @@ Labellings = Bool[Tensor, "labelling train"]
 Scores = Float[Tensor, "labelling feature"]
 
 
-class Search(NamedTuple):
+class ColumnSearch(NamedTuple):
     search: str  # ranking, path, exact or swap.
     candidates: int
 
@@ -42,12 +42,14 @@ class Choice(NamedTuple):
     supports: Int[Tensor, "labelling widest"]
 
 
-def search_of(selector: str, k: int, ks: tuple[int, ...], width: int) -> Search:
+def search_of(selector: str, k: int, ks: tuple[int, ...], width: int) -> ColumnSearch:
     if selector not in ("l1", "best_subset"):
-        return Search("ranking", width)
+        return ColumnSearch("ranking", width)
     if selector == "best_subset" and k in EXACT_CANDIDATES:
-        return Search("exact", min(width, EXACT_CANDIDATES[k]))
-    return Search("path" if selector == "l1" else "swap", min(width, max(CANDIDATES, 2 * ks[-1])))
+        return ColumnSearch("exact", min(width, EXACT_CANDIDATES[k]))
+    return ColumnSearch(
+        "path" if selector == "l1" else "swap", min(width, max(CANDIDATES, 2 * ks[-1]))
+    )
 
 
 def select(
@@ -78,7 +80,10 @@ def _standardised(features: Features, train: Tensor, used: Tensor) -> Float[Tens
 
 
 def _search(
-    columns: Tensor, labels: Bool[Tensor, " train"], ks: tuple[int, ...], searches: list[Search]
+    columns: Tensor,
+    labels: Bool[Tensor, " train"],
+    ks: tuple[int, ...],
+    searches: list[ColumnSearch],
 ) -> list[list[int]]:
     target = labels.double() - labels.double().mean()
     gram = (columns @ columns.T).numpy() + subsets.RIDGE * np.eye(len(columns))

@@ -23,7 +23,7 @@ from engine.analyses.probes.fit.logistic import WIDEST_FOR_NEWTON, Problem, Solu
 from engine.analyses.probes.fit.metrics import METRICS, binary_metrics, one_fit
 from engine.analyses.probes.fit.selectors import Choice, select
 from engine.analyses.probes.fit.split import Split
-from engine.analyses.probes.results import Classes, Control, FitSettings, Probe, Rejection, Sweep
+from engine.analyses.probes.results import Classes, Control, FitSettings, ProbeFit, Rejection, Sweep
 from engine.core.errors import ConvergenceError
 
 BATCH_ELEMENTS = 2**20  # Of one batch of designs: about what the processor's cache holds.
@@ -84,7 +84,9 @@ def sweep_labels(task: Task, plan: Plan) -> list[Sweep]:
     return [replace(sweep, dense=ceiling) for sweep, ceiling in ceilings]
 
 
-def dense_probes(task: Task, scores: Float[Tensor, "label feature"] | None = None) -> list[Probe]:
+def dense_probes(
+    task: Task, scores: Float[Tensor, "label feature"] | None = None
+) -> list[ProbeFit]:
     everything = torch.arange(task.features.shape[1])
     scores = torch.zeros(len(task.labels), len(everything)) if scores is None else scores
     wanted = [(label, len(everything), own) for label, own in enumerate(scores)]
@@ -102,7 +104,7 @@ def _sweep(
 ) -> Sweep:
     """The first labelling is the true one."""
     positive = torch.cat([labelling[0].expand(len(subsets), -1), labelling[1:]])
-    probes: list[Probe] = []
+    probes: list[ProbeFit] = []
     controls: tuple[list[Control], list[Control]] = ([], [])
     rejections: list[Rejection] = []
     arms = {"random_coordinates": slice(len(subsets)), "shuffled_labels": slice(len(subsets), None)}
@@ -141,7 +143,7 @@ def _probes(
     columns: Columns,
     support: Int[Tensor, " k"],
     wanted: Sequence[tuple[int, int, Float[Tensor, " feature"]]],
-) -> Iterator[Probe]:
+) -> Iterator[ProbeFit]:
     """A main fit for each (label, k, scores), on the first k of the support, or an error."""
     labels, ks, _ = zip(*wanted, strict=True)
     design = columns.design(support[None])
@@ -166,7 +168,7 @@ def _probes(
     test_logits = logits(solution.point, design.test)
     counts = torch.stack([side.sum(1) for side in (train, ~train, test, ~test)], dim=1).tolist()
     for fit, (label, k, scores) in enumerate(wanted):
-        yield Probe(
+        yield ProbeFit(
             feature_scores=scores,
             selected_features=support[:k].clone(),
             coefficients=solution.point[fit, 1 : k + 1],

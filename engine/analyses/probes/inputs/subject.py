@@ -10,8 +10,8 @@ from engine.analyses.probes.inputs.activations import Activations
 from engine.analyses.probes.inputs.examples import Examples, text_examples, token_examples
 from engine.analyses.probes.inputs.labels import read_labels
 from engine.analyses.probes.inputs.matrix import Matrix, read_matrix
+from engine.analyses.probes.inputs.partition import Partition, plan_partition
 from engine.analyses.probes.inputs.spaces import Space, layers_among, open_space
-from engine.analyses.probes.inputs.study import Study, plan_study
 from engine.core.errors import InputError
 from engine.core.limits import require_memory
 from engine.core.outcome import Context, Origin
@@ -22,7 +22,7 @@ from engine.text.annotated import Annotated
 @dataclass(frozen=True)
 class Subject:
     examples: Examples
-    study: Study
+    partition: Partition
     space: Space
     pooled: Callable[[int], Matrix]  # Before any release.
     origin: Origin
@@ -40,14 +40,14 @@ def open_subject(config: ProbeConfig, context: Context) -> Subject:
         examples = token_examples(data, config, model, context.cache)
     else:
         examples = text_examples(data, config, model, context.cache)
-    study, space = plan_study(config, examples), open_space(config, model, parent, context)
+    partition, space = plan_partition(config, examples), open_space(config, model, parent, context)
     _require_fit(config, examples, space)
     assert examples.tokens and examples.places is not None
     activations = Activations(model, examples.tokens, examples.places, space, config.pool, context)
     activations.extract()
     name = Path(config.data).name if Path(config.data).is_absolute() else config.data
     origin = model.origin(name, examples.data_hash)
-    return Subject(examples, study, space, activations.layer, origin, model)
+    return Subject(examples, partition, space, activations.layer, origin, model)
 
 
 def _own_matrix(config: ProbeConfig, path: Path, context: Context) -> Subject:
@@ -57,7 +57,7 @@ def _own_matrix(config: ProbeConfig, path: Path, context: Context) -> Subject:
     space = Space("matrix", "matrix", {layer: matrices[layer].shape[1] for layer in layers})
     _require_fit(config, examples, space)
     origin = Origin(OWN_MATRIX, "", "cpu", "float32", path.name, examples.data_hash)
-    return Subject(examples, plan_study(config, examples), space, matrices.__getitem__, origin)
+    return Subject(examples, plan_partition(config, examples), space, matrices.__getitem__, origin)
 
 
 def _require_fit(config: ProbeConfig, examples: Examples, space: Space) -> None:

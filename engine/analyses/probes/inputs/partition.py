@@ -18,7 +18,7 @@ VALIDATION_FRACTION = 0.3
 
 
 @dataclass(frozen=True)
-class Study:
+class Partition:
     probed: list[int]  # Of the examples' labels.
     strata: Int[Tensor, " example"]
     groups: Int[Tensor, " example"]
@@ -36,7 +36,7 @@ def on_both_sides(members: Bool[Tensor, "label example"], split: Split) -> Bool[
     return train.any(1) & test.any(1) & ~train.all(1) & ~test.all(1)
 
 
-def plan_study(config: ProbeConfig, examples: Examples) -> Study:
+def plan_partition(config: ProbeConfig, examples: Examples) -> Partition:
     """A rare class of one label column is an error. A rare label of a battery is left out."""
     ties: list[list] = [examples.twins.tolist()] if config.keep_duplicates_together else []
     ties += [examples.groups] if examples.groups else []
@@ -72,7 +72,7 @@ def plan_study(config: ProbeConfig, examples: Examples) -> Study:
         names = listing(examples.names[label] for label in rest)
         notes.append(f"Too small for a validation split, so training F1 chose the layer: {names}.")
     trials = [(validation, some), (Split(split.train, split.train), rest)]
-    return Study(probed, strata, groups, split, [trial for trial in trials if trial[1]], notes)
+    return Partition(probed, strata, groups, split, [trial for trial in trials if trial[1]], notes)
 
 
 def _probed(config: ProbeConfig, examples: Examples, usable: Tensor) -> list[int]:
