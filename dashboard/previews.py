@@ -16,7 +16,8 @@ from engine.core.errors import InputError
 from engine.paths import BUNDLED_CORPUS, BUNDLED_SETS
 from engine.text.annotated import Annotated
 from engine.text.corpus import read_corpus
-from engine.text.labelled import NO_GROUPS, open_table
+from engine.text.labelled import open_table
+from engine.text.roles import NO_GROUPS
 from engine.text.tables import SUFFIXES
 from engine.text.treebank import TREEBANK_COLUMNS, TREEBANK_GROUPS, is_treebank
 

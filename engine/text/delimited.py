@@ -3,17 +3,20 @@
 import csv
 import io
 import re
+import threading
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
 from engine.core.errors import InputError
+from engine.text.structured import is_structured
 
 SEPARATORS = "\t,;|"
 SAMPLE_ROWS = 200
 QUOTED = re.compile(r'"(?:[^"]|"")*"')
-
-csv.field_size_limit(2**31 - 1)
+FIELD_LIMIT_LOCK = threading.Lock()
 
 
 class Row(NamedTuple):
@@ -21,8 +24,25 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+@contextmanager
+def _long_cells_allowed() -> Iterator[None]:
+    """Briefly lift the csv module's limit on a cell's length, which is process-wide."""
+    with FIELD_LIMIT_LOCK:
+        previous = csv.field_size_limit(2**31 - 1)
+        try:
+            yield
+        finally:
+            csv.field_size_limit(previous)
+
+
+@_long_cells_allowed()
 def split_rows(text: str, usual: str) -> tuple[list[Row], str]:
     """The rows and their separator. `usual` is the one that the file's extension suggests."""
+    if is_structured(text[: 2**20].split("\n")[:SAMPLE_ROWS]):
+        raise InputError(
+            "The lines of this file are lists or objects, not rows of cells. If it is JSON Lines, "
+            "end its name in .jsonl."
+        )
     if declared := re.match(r"sep=(.)\n", text):  # Excel's own way to name it.
         separator, text = declared[1], text[5:]
     else:
@@ -47,7 +67,24 @@ def split_rows(text: str, usual: str) -> tuple[list[Row], str]:
 
 
 def _quoted_rows(text: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=True)
+    """The rows under CSV quoting. Spaces are kept, unless typed before quotes, as in a, "b"."""
+    if re.search(rf'(^|{re.escape(separator)}) +"(?!")', text, re.MULTILINE):
+        skipped = _parse(text, separator, skip_spaces=True)
+        try:
+            exact = _parse(text, separator, skip_spaces=False)
+        except InputError:
+            return skipped
+        return exact if _stripped(exact) == _stripped(skipped) else skipped
+    return _parse(text, separator, skip_spaces=False)
+
+
+def _stripped(rows: list[Row]) -> list[str]:
+    return [cell.strip() for row in rows for cell in row.cells]
+
+
+def _parse(text: str, separator: str, skip_spaces: bool) -> list[Row]:
+    lines = io.StringIO(text)
+    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=skip_spaces)
     rows, line = [], 1
     try:
         for cells in reader:

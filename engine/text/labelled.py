@@ -7,10 +7,17 @@ from dataclasses import dataclass, field, replace
 
 from engine.core.errors import InputError
 from engine.paths import BUNDLED, BUNDLED_SETS
-from engine.text.tables import Table, fold, listing, read_table
+from engine.text.cells import fold, listing
+from engine.text.roles import (
+    MAX_CLASSES,
+    choose_group_column,
+    choose_label_column,
+    choose_text_column,
+    refuse_pairs,
+)
+from engine.text.tables import Table, read_table
 
-NO_GROUPS = "none"
-MAX_CLASSES = 100
+ENTITY_TAG = re.compile(r"[BIESLU]-.+|[BIO]")
 MISSING = {"", "n/a", "#n/a"}
 
 
@@ -42,10 +49,17 @@ class Labelled:
         )
 
 
-def open_table(source: str, part: str | None = None, *columns: str | None) -> Table:
+def open_table(
+    source: str,
+    part: str | None = None,
+    *columns: str | None,
+    encoding: str = "utf-8",
+    trim: bool = True,
+) -> Table:
+    """A bundled set, or any other table. `columns` are the names that the user gave."""
     if source in BUNDLED_SETS:
-        source = str(BUNDLED / "labelled" / f"{source}.csv")
-    return read_table(source, part, [name for name in columns if name])
+        return read_table(str(BUNDLED / "labelled" / f"{source}.csv"))
+    return read_table(source, part, [name for name in columns if name], encoding, trim)
 
 
 def labelled_rows(
@@ -54,19 +68,13 @@ def labelled_rows(
     label_column: str | None = None,
     group_column: str | None = None,
 ) -> Labelled:
-    """Columns that are not named are inferred, where only one fits."""
-    label = table.find(label_column, "label_column") if label_column else None
-    ungrouped = group_column == NO_GROUPS
-    group = table.find(group_column, "group_column") if group_column and not ungrouped else None
-    text = choose_text_column(table, text_column, taken=(label, group))
-    label = label or _choose_label_column(table, taken=(text, group))
+    """The rows that have a text and a label. Columns not named are inferred, if only one fits."""
+    text, label, group = _choose_columns(table, text_column, label_column, group_column)
     notes = list(table.notes)
-    if not group_column and (group := next((n for n in table.named("group") if n != label), None)):
+    if group and not group_column:
         notes.append(f"Rows with one value of {group!r} stay on one side of the split.")
-    if text == label:
-        raise InputError(f"{text!r} cannot be both the text and the label.", "label_column")
-
-    texts, spelt = table.columns[text], [cell.strip() for cell in table.columns[label]]
+    texts = table.columns[text]
+    spelt = [cell.strip() for cell in table.columns[label]]
     keys = list(map(class_key, spelt))
     kept = [row for row, key in enumerate(keys) if texts[row].strip() and key not in MISSING]
     if len(kept) < len(texts):
@@ -96,7 +104,8 @@ def labelled_rows(
         },
     )
     if table.separator:
-        _check_no_rows_swallowed(table, table.separator, label, set(names))
+        _check_no_rows_swallowed(table, table.separator, label)
+    _check_not_running_words(data, table.after_gap)
     _check_classes(data)
     return data
 
@@ -106,53 +115,53 @@ def class_key(label: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", fold(unicodedata.normalize("NFKC", label)))
 
 
-def choose_text_column(table: Table, given: str | None, taken: tuple[str | None, ...] = ()) -> str:
-    if given:
-        text = table.find(given, "text_column")
-    else:
-        text = _infer_text_column(table, taken)
-    table.require_plain(text, "text", "text_column")
-    return text
-
-
-def _infer_text_column(table: Table, taken: tuple[str | None, ...]) -> str:
-    free = [name for name, cells in table.columns.items() if name not in taken and any(cells)]
-    varied = [name for name in free if not _has_few_values(table.columns[name])] or free
-    wordy = [name for name in varied if _share(table.columns[name], r"\s|[^\x00-\x7f]") > 0.2]
-    lettered = [name for name in varied if _share(table.columns[name], r"[^\W\d]") > 0.5]
-    named = [name for name in table.named("text") if name in (wordy or free)]
-    exact = [name for name in free if fold(name) == "text"]
-    return _only(exact or named or wordy or lettered, "text", table)
-
-
-def _choose_label_column(table: Table, taken: tuple[str | None, ...]) -> str:
-    free = [name for name, cells in table.columns.items() if name not in taken and any(cells)]
-    named = [name for name in table.named("label") if name in free]
-    few = [name for name in free if _has_few_values(table.columns[name])]
-    several = [name for name in few if len(set(table.columns[name]) - {""}) > 1]
-    not_ids = [name for name in several if not re.search(r"(^|[\W_])id$", fold(name))]
-    return _only(named or not_ids or several or free, "label", table)
-
-
-def _only(candidates: list[str], role: str, table: Table) -> str:
-    if len(candidates) == 1:
-        return candidates[0]
-    if not candidates:
+def _choose_columns(
+    table: Table, text_column: str | None, label_column: str | None, group_column: str | None
+) -> tuple[str, str, str | None]:
+    """The names of the text, label and group columns."""
+    if len(table.columns) == 1 and not table.structured:
         raise InputError(
-            f"None of the columns {listing(table.columns)} looks like the {role}.", f"{role}_column"
+            f"There is only one column, {listing(table.columns)}, and a probe needs a table with "
+            "a text and a label in each row. Labels are not taken from the names of files or "
+            "folders, from a second file, or from the first word of a line."
         )
+    label = table.find(label_column, "label_column") if label_column else None
+    if not label:
+        refuse_pairs(table)
+    group = choose_group_column(table, group_column, inferred=[])
+    text = choose_text_column(table, text_column, taken=(label, group))
+    label = label or choose_label_column(table, taken=(text, group))
+    table.require_plain(label, "label", "label_column")
+    if text == label:
+        raise InputError(f"{text!r} cannot be both the text and the label.", "label_column")
+    named = [name for name in table.named("group") if name != label]
+    return text, label, choose_group_column(table, group_column, inferred=named)
+
+
+def _check_not_running_words(data: Labelled, after_gap: frozenset[int]) -> None:
+    """Refuse tagged sentences with a word in each row, which would be probed out of context."""
+    words = [text for text in data.texts if len(text.split()) == 1]
+    if len(words) <= 0.95 * len(data.texts) or all(map(str.isdecimal, words)):
+        return
+    blocks: list[set[str]] = []  # The labels between one empty row and the next.
+    for line, label in zip(data.lines, data.labels, strict=True):
+        if line in after_gap or not blocks:
+            blocks.append(set())
+        blocks[-1].add(label)
+    mixed = sum(len(labels) > 1 for labels in blocks)
+    tags = set(data.labels)
+    if all(map(ENTITY_TAG.fullmatch, tags)) and any(tag.startswith(("B-", "I-")) for tag in tags):
+        sign = f"its labels are tags such as {listing(sorted(tags)[:2])}"
+    elif mixed >= max(3, len(blocks) / 2) and len(words) <= 60 * len(blocks):
+        sign = "empty rows divide them into sentences"
+    elif words.count(".") >= max(3, len(words) / 100):
+        sign = "full stops have rows of their own"
+    else:
+        return
     raise InputError(
-        f"Name the {role} column: it could be any of {listing(candidates)}.", f"{role}_column"
+        f"This table has a word in each row, and {sign}. Each word would be probed alone, without "
+        "its sentence. Give the sentences as CoNLL-U, or as JSON Lines with spans."
     )
-
-
-def _has_few_values(cells: list[str]) -> bool:
-    return len(set(map(fold, cells)) - {""}) <= min(MAX_CLASSES, len(cells) / 2)
-
-
-def _share(cells: list[str], pattern: str) -> float:
-    sample = [cell for cell in cells[:: 1 + len(cells) // 500] if cell]
-    return sum(bool(re.search(pattern, cell)) for cell in sample) / max(1, len(sample))
 
 
 def _check_classes(data: Labelled) -> None:
@@ -171,24 +180,31 @@ def _check_classes(data: Labelled) -> None:
             )
 
 
-def _check_no_rows_swallowed(table: Table, separator: str, label: str, classes: set[str]) -> None:
-    """Two stray quote marks make valid CSV of the rows between them, as one long cell.
+def _check_no_rows_swallowed(table: Table, separator: str, label: str) -> None:
+    """Refuse a cell that is several rows, which two stray quote marks have joined as valid CSV.
 
-    Its lines then have a class where a row has its label.
+    Such a cell's lines have a class where a row has its label. Where other cells of several lines
+    are commoner, the quotes are a CSV writer's and the likeness is chance.
     """
+    classes = set(table.columns[label]) - {""}
+    if label in table.trimmed:
+        classes |= {f" {name}" for name in classes} | {f"{name} " for name in classes}
     width, place = len(table.columns), list(table.columns).index(label)
     for column, cells in enumerate(table.columns.values()):
-        for cell, line in zip(cells, table.lines, strict=True):
-            if "\n" not in cell:
-                continue
+        long_cells = [pair for pair in zip(table.lines, cells, strict=True) if "\n" in pair[1]]
+        suspects = []
+        for line, cell in long_cells:
             rows = [part.split(separator) for part in cell.split("\n") if part]
             if column <= place:  # The label of the last line is outside the cell, or of the first.
                 found = [row[place - width] for row in rows[:-1] if len(row) > width - place]
             else:
                 found = [row[place] for row in rows[1:] if len(row) > place + 1]
-            if sum(class_key(value) in classes for value in found) >= max(1, (len(rows) - 1) / 3):
-                raise InputError(
-                    f"The quote mark that opens on line {line} takes in {len(rows)} lines that "
-                    "look like separate rows. Put each text in quotes and double the quotes inside "
-                    "it, or save the table as JSON Lines."
-                )
+            if sum(value in classes for value in found) >= max(1, (len(rows) - 1) / 3):
+                suspects.append((line, len(rows)))
+        if suspects and len(suspects) >= len(long_cells) / 2:
+            line, count = suspects[0]
+            raise InputError(
+                f"The quote mark that opens on line {line} takes in {count} lines that look like "
+                "separate rows. Put each text in quotes and double the quotes inside it, or save "
+                "the table as JSON Lines."
+            )

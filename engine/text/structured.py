@@ -11,7 +11,7 @@ LONGEST_PARSED = 20_000  # Characters. A longer cell is judged by its two ends.
 CONTAINER = re.compile(r"""\[\s*[]["'{(\d-].*(?<=\])|\{\s*["'}].*(?<=\})""", re.DOTALL)
 # NumPy prints an array with no commas, and pandas saves that to CSV.
 NUMPY_ARRAY = re.compile(r"""\[[][\s\d.e+-]+\]|\[\s*(\{'.*\}|['"].*['"])\s*\]""", re.DOTALL)
-SPEAKER_KEY = re.compile(r"""["'](role|from|speaker)["']\s*:""")
+SPEAKER_KEY = re.compile(r"""["'](role|from|speaker)["']\s*:\s*['"]""")
 
 
 def is_structured(values: Sequence[Any]) -> bool:
@@ -41,10 +41,15 @@ def parse_cell(cell: str) -> Any:
     return None
 
 
+def holds_conversations(cells: list[str]) -> bool:
+    return any(SPEAKER_KEY.search(cell) for cell in cells[:SAMPLE_CELLS])
+
+
 def describe(cells: list[str]) -> str:
     """What a structured column holds, with the start of one cell, for a message."""
-    cell = max((cell.strip() for cell in cells[:1000]), key=lambda cell: min(len(cell), 3))
-    if SPEAKER_KEY.search(cell):
+    containers = filter(CONTAINER.fullmatch, map(str.strip, cells))
+    cell = next((cell for cell in containers if len(cell) > 2), "[]")
+    if holds_conversations(cells):
         kind = "conversations"
     elif re.match(r"\[\s*-?\d", cell):
         kind = "lists of numbers"
@@ -56,4 +61,4 @@ def describe(cells: list[str]) -> str:
         kind = "lists"
     if len(cell) > 50:
         cell = cell[:50] + "…"
-    return f"{kind}, such as {' '.join(cell.split())}"
+    return f"{kind}, such as {' '.join(cell.split())!r}"

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from engine.core.errors import InputError
 from engine.text.annotated import Annotated, Span
-from engine.text.labelled import NO_GROUPS
-from engine.text.tables import fold, listing, read_text
+from engine.text.cells import fold, listing
+from engine.text.files import read_text, suffix_of
+from engine.text.roles import NO_GROUPS
 
 TREEBANK_SUFFIXES = (".conllu", ".conll")
 TREEBANK_COLUMNS = {"upos": 3, "xpos": 4, "feats": 5, "deprel": 7}
@@ -16,10 +17,12 @@ FEWEST_DOCUMENTS = 10  # With fewer, the split is by sentence unless the user sa
 
 
 def is_treebank(source: str) -> bool:
-    return Path(source).suffix.lower() in TREEBANK_SUFFIXES
+    return suffix_of(Path(source)) in TREEBANK_SUFFIXES
 
 
-def read_treebank(source: str, label_column: str | None, group_column: str | None) -> Annotated:
+def read_treebank(
+    source: str, label_column: str | None, group_column: str | None, encoding: str = "utf-8"
+) -> Annotated:
     """`label_column` is one of TREEBANK_COLUMNS, or one morphological feature such as Number."""
     if not Path(source).is_file():
         raise InputError(f"There is no file at {source}.")
@@ -27,7 +30,7 @@ def read_treebank(source: str, label_column: str | None, group_column: str | Non
     if unit not in ("", NO_GROUPS, *TREEBANK_GROUPS):
         raise InputError("A treebank is split by document or by sentence.", "group_column")
     texts, spans, groups, lines, unplaced, document = [], [], [], [], 0, ""
-    for line, comments, rows in _sentences(read_text(Path(source))):
+    for line, comments, rows in _sentences(read_text(Path(source), encoding)):
         if any(key.startswith("newdoc") for key in comments):
             document = str(line)
         text, words = _place_words(line, comments.get("text"), rows)

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from engine.core.errors import InputError
-from engine.text import tables
+from engine.text import files
 from engine.text.labelled import BUNDLED_SETS, labelled_rows, open_table
 
 ROWS = [
@@ -135,7 +135,7 @@ def test_spellings_merge_and_skips_are_reported(tmp_path):
         ("text,label\na,x\nb,x\n", "1 different label"),
         ("text,label\n", "no rows"),
         ("", "no rows"),
-        ("text\none two\nthree four\n", "looks like the label"),
+        ("text\none two\nthree four\n", "only one column"),
         ("id,label\n1,a\n2,a\n3,b\n4,b\n", "looks like the text"),
         ("text,a,b\n" + "".join(f"t {n},{n % 2},{n // 3}\n" for n in range(6)), "label column"),
         ("a,b,label\n" + "".join(f"t {n},u {n},{n % 2}\n" for n in range(6)), "text column"),
@@ -168,7 +168,7 @@ def test_limits_and_missing_files_are_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="no file at"):
         read("typo.csv")
     (tmp_path / "a.csv").write_text(CLEAN)
-    monkeypatch.setattr(tables, "MAX_BYTES", 10)
+    monkeypatch.setattr(files, "MAX_BYTES", 10)
     with pytest.raises(InputError, match="larger than the limit"):
         read(tmp_path / "a.csv")
 
