@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,9 +15,12 @@ from engine.core.config import RunConfig
 from engine.core.errors import InputError, LayerscopeError
 from engine.core.outcome import Origin
 from engine.model.head import Head
+from engine.model.process import process_unchanged
 from engine.model.sites import EMBEDDING_HOOK, HOOKS, Hook, Point, Shape, attached
-from engine.model.source import fingerprint
+from engine.model.source import Source, find_source, recorded_source
 
+CPU = torch.device("cpu")
+LIVE = "live-"  # Starts the identity of a model that the caller had loaded.
 SAME_WEIGHTS = {"float32": 0.01, "bfloat16": 0.1, "float16": 0.1}  # Relative rounding of logits.
 
 
@@ -27,67 +29,148 @@ class _StopError(Exception):
 
 
 def open_model(name: str, revision: str | None, config: RunConfig) -> "Model":
-    """The last model opened stays loaded, for as long as its weights are unchanged."""
-    weights = fingerprint(name, revision)
-    return _open(name, revision, weights, choose_device(config.device), config.dtype)
+    """A folder's or hub name's model. The last one opened stays loaded while it is unchanged."""
+    source = find_source(name, revision)
+    return _open(source, revision, source.fingerprint(), config)
 
 
 def reopen_model(name: str, revision: str | None, weights: str, config: RunConfig) -> "Model":
-    """The model with exactly the `weights` that a stored run recorded."""
-    if not Path(name).is_dir():
-        revision = weights
-    if fingerprint(name, revision) != weights:
-        raise InputError(f"The weights of {name} have changed since that run.", "model")
-    return open_model(name, revision, config)
+    """The model with exactly the `weights` that a run recorded, wherever `revision` is now."""
+    if weights.startswith(LIVE):
+        message = f"That run studied a loaded model ({name}), which cannot be opened again."
+        raise InputError(f"{message} Pass it as `model`, with its `tokenizer`.", "model")
+    return _open(recorded_source(name, weights), revision, weights, config)
+
+
+def forget_model() -> None:
+    """Stop keeping the last model that was opened."""
+    _kept_model.cache_clear()
+
+
+def present_devices() -> list[str]:
+    """The devices of this machine, fastest first."""
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if torch.backends.mps.is_available():
+        present.append("mps")
+    return [*present, "cpu"]
 
 
 def choose_device(wanted: str) -> torch.device:
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    present = present_devices()
     name = {"auto": present[0], "cuda": "cuda:0"}.get(wanted, wanted)
     if name not in present:
         raise InputError(f"There is no {wanted} device here, only {', '.join(present)}.", "device")
     return torch.device(name)
 
 
+def _open(source: Source, revision: str | None, weights: str, config: RunConfig) -> "Model":
+    device = choose_device(config.device)
+    may_fall_back = config.device == "auto" and device != CPU
+    model = _kept_model(source, weights, device, config.dtype, may_fall_back)
+    model.revision = revision
+    if model.device != CPU:  # Loading tests the device, which must be settled before any work.
+        try:
+            _ = model.bridge
+        except InputError as error:
+            if error.field != "device" or not may_fall_back:
+                raise
+            model.device = CPU
+            model.notes.append(f"{error} The CPU was used instead.")
+    return model
+
+
 @lru_cache(maxsize=1)
-def _open(*identity: Any) -> "Model":
-    return Model(*identity)
+def _kept_model(
+    source: Source, weights: str, device: torch.device, dtype: str, _may_fall_back: bool
+) -> "Model":
+    def load(device: torch.device) -> Any:
+        with process_unchanged():
+            from engine.model.boot import boot  # Importing TransformerLens takes seconds.
+
+            return boot(source, weights, device, getattr(torch, dtype))
+
+    model = Model(source.name, weights, device, dtype, load)
+    if source.adapter == source.base:
+        model.notes.append(f"The adapter in {source.name} was applied to the weights beside it.")
+    elif source.adapter:
+        model.notes.append(f"The adapter {source.name} was applied to {source.base.name}.")
+    return model
+
+
+@lru_cache(maxsize=1)
+def _library_versions() -> list[str]:
+    return [version(name) for name in ("layerscope", "transformer-lens", "transformers", "peft")]
 
 
 class Model:
-    """The weights load on first use, so a run that is all cached never loads them."""
+    """On the CPU the weights load on first use, so a run that is all cached never loads them."""
 
     def __init__(
-        self, name: str, revision: str | None, weights: str, device: torch.device, dtype: str
+        self,
+        name: str,
+        weights: str,
+        device: torch.device,
+        dtype: str,
+        load: Callable[[torch.device], Any],
     ) -> None:
-        self.name, self.revision, self.weights = name, revision, weights
-        self.device, self.dtype = device, dtype
-        libraries = [version(name) for name in ("layerscope", "transformer-lens", "transformers")]
-        self.key = content_key(weights, device.type, dtype, libraries)
-        self.notes: list[str] = []
-        self.batch_tokens = 2048 if device.type == "cpu" else 8192
+        self.name = name
+        self.revision: str | None = None  # As the user named it.
+        self.weights = weights  # The identity: a commit or a hash.
+        self.device = device
+        self.dtype = dtype
+        self.notes: list[str] = []  # What a user should know about how it was loaded.
+        self._load = load
+
+    @property
+    def key(self) -> str:
+        """Names everything that the model's states depend on, for the cache."""
+        return content_key(self.weights, self.device.type, self.dtype, _library_versions())
+
+    @cached_property
+    def batch_tokens(self) -> int:
+        return 2048 if self.device.type == "cpu" else 8192
 
     def origin(self, data: str, data_hash: str) -> Origin:
         return Origin(self.name, self.weights, str(self.device), self.dtype, data, data_hash)
 
     @cached_property
     def bridge(self) -> Any:
-        from engine.model.boot import boot  # Importing TransformerLens takes seconds.
-
-        return boot(self.name, self.revision, self.device, getattr(torch, self.dtype))
+        bridge = self._load(self.device)
+        self.notes += bridge.notes
+        return bridge
 
     @cached_property
     def bos(self) -> int:
+        """The token that starts a text: the tokenizer's BOS, or its EOS, or the config's BOS."""
         tokenizer = self.bridge.tokenizer
-        return tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        configured = getattr(self.bridge.original_model.config, "bos_token_id", None)
+        for token in (tokenizer.bos_token_id, tokenizer.eos_token_id, configured):
+            if token is not None:
+                self.require_embeddings([token])
+                return token
+        raise InputError(f"The tokenizer of {self.name} has no BOS or EOS token.", "model")
 
     def encode(self, texts: Sequence[str]) -> Iterator[list[int]]:
         """Token ids with no BOS, even if one was typed in front."""
         for first in range(0, len(texts), 1024):
             chunk = list(texts[first : first + 1024])
             for ids in self.bridge.tokenizer(chunk, add_special_tokens=False)["input_ids"]:
+                self.require_embeddings(ids)
                 yield ids[self._typed_bos(ids) :]
+
+    def require_embeddings(self, ids: Sequence[int]) -> None:
+        """Refuse a token that was added to the tokenizer but not to the model."""
+        if (token := max(ids, default=0)) >= self._n_embeddings:
+            raise InputError(
+                f"{self.name} has no embedding for the token {self.token_label(token)} (id "
+                f"{token}): it has {self._n_embeddings} rows. After adding tokens, call "
+                "`resize_token_embeddings` and train the new rows.",
+                "model",
+            )
+
+    @cached_property
+    def _n_embeddings(self) -> int:
+        return len(self.bridge.W_E)
 
     def offsets(self, text: str) -> list[tuple[int, int]]:
         """The characters that each of `encode`'s tokens covers."""
@@ -117,15 +200,17 @@ class Model:
     def vocabulary(self) -> Int[Tensor, " token"]:
         """The ids that the tokenizer can produce, in order. The embedding may have more rows."""
         ids = torch.tensor(sorted(set(self.bridge.tokenizer.get_vocab().values())))
-        return ids[ids < len(self.bridge.W_E)]
+        return ids[ids < self._n_embeddings]
 
     def shape(self, cache: Cache) -> Shape:
         found = cache.remember(content_key("shape", self.key, HOOKS), self._measure)
         widths = {site: found[site].tolist() for site in HOOKS}
-        return Shape(len(widths["resid_post"]), int(found["context"]), widths)
+        return Shape(
+            len(widths["resid_post"]), int(found["context"]), widths, bool(found["layer_norm"])
+        )
 
     def _measure(self) -> dict[str, Tensor]:
-        """Each site's width, from a pass that also shows that no state sees later tokens."""
+        """Each site's width in each layer, from a short pass, and two facts from the config."""
         n_layers = self.bridge.cfg.n_layers
         widths = {site: torch.zeros(n_layers, dtype=torch.int64) for site in HOOKS}
 
@@ -138,12 +223,15 @@ class Model:
             for layer in range(n_layers)
             if (point := self._point(site, layer)) is not None
         }
-        tokens = torch.tensor([[self.bos, 5, 6, 7], [self.bos, 5, 8, 9]], device=self.device)
+        tokens = torch.tensor([[self.bos, 5, 6, 7]], device=self.device)
         with torch.no_grad(), attached(hooks):
-            first, second = self.bridge(tokens, stop_at_layer=n_layers, use_cache=False)[:, :2]
-        if (first - second).norm() > 1e-3 * first.norm():
-            raise InputError(f"{self.name} is not a causal model: it sees later tokens.", "model")
-        return widths | {"context": torch.tensor(self.bridge.cfg.n_ctx)}
+            self.bridge(tokens, stop_at_layer=n_layers, use_cache=False)
+        config = self.bridge.cfg
+        layer_norm = config.normalization_type in ("LN", "LNPre") and not config.final_rms
+        return widths | {
+            "context": torch.tensor(config.n_ctx),
+            "layer_norm": torch.tensor(layer_norm),
+        }
 
     @cached_property
     def _points(self) -> dict[str, Any]:
@@ -178,6 +266,7 @@ class Model:
 
         Pad on the right, with any token: a causal model needs no mask for that.
         """
+        self.require_embeddings([int(tokens.max())])
         found: dict[Point, Tensor] = {}
 
         def keep(point: Point, state: Tensor) -> None:
@@ -197,22 +286,33 @@ class Model:
 
     def require_finite(self, values: Tensor, layer: int) -> None:
         if not (values.amax().isfinite() and values.amin().isfinite()):
-            raise LayerscopeError(
-                f"{self.name} gives NaN or infinity at layer {layer} in {self.dtype}."
-                + " Use float32." * (self.dtype != "float32")
-            )
+            message = f"{self.name} gives NaN or infinity at layer {layer} in {self.dtype}."
+            if self.dtype != "float32":
+                message += " Use float32."
+            raise LayerscopeError(message)
 
     def with_bos(self, tokens: Int[Tensor, "batch position"]) -> Int[Tensor, "batch position+1"]:
         return torch.nn.functional.pad(tokens, (1, 0), value=self.bos)
 
     def logits(self, tokens: Int[Tensor, "batch position"]) -> Tensor:
         """The model's own output."""
+        self.require_head()
+        return self._logits(tokens)
+
+    def require_head(self) -> None:
+        """Refuse a model whose files or class give it no way to predict tokens."""
+        if reason := self.bridge.no_head:
+            message = f"{self.name} has no language-model head: {reason}."
+            raise InputError(f"{message} Probes need none, but this analysis does.", "model")
+
+    def _logits(self, tokens: Int[Tensor, "batch position"]) -> Tensor:
         with torch.no_grad():
             return self.bridge(tokens.to(self.device), use_cache=False).float()
 
     @cached_property
     def head(self) -> Head:
         """The whole head, shown to turn the last block's output into the model's own output."""
+        self.require_head()
         bridge, dtype = self.bridge, getattr(torch, self.dtype)
         norm = getattr(bridge, "ln_final", lambda states: states)
         weight = bridge.W_U.T.detach().float()
@@ -245,11 +345,12 @@ class Model:
 
     @property
     def _sample(self) -> Tensor:
-        return self.with_bos(torch.arange(1, 8)[None] * 37 % len(self.bridge.tokenizer))
+        n_tokens = min(len(self.bridge.tokenizer), self._n_embeddings)
+        return self.with_bos(torch.arange(1, 8)[None] * 37 % n_tokens)
 
     @cached_property
     def _sample_logits(self) -> Tensor:
-        return self.logits(self._sample)
+        return self._logits(self._sample)
 
     def require_weights(self, signature: Tensor, what: str, field: str) -> None:
         own = self.signature

@@ -26,6 +26,7 @@ class Shape:
     n_layers: int
     context: int
     widths: dict[str, list[int]]  # Per site and layer. Zero where the model has no such site.
+    has_layer_norm: bool = True  # Its norms subtract the mean, as RMS norms do not.
 
     @property
     def d_model(self) -> int:
@@ -34,10 +35,14 @@ class Shape:
 
 @contextlib.contextmanager
 def attached(hooks: Mapping[Any, Hook]) -> Iterator[None]:
-    try:
+    """Put each hook on its hook point for the block. Hooks that others put there stay."""
+    with contextlib.ExitStack() as stack:
         for point, function in hooks.items():
             point.add_hook(lambda state, hook, function=function: function(state))
+            stack.callback(_detach, point, point.fwd_hooks[-1])
         yield
-    finally:
-        for point in hooks:
-            point.remove_hooks()
+
+
+def _detach(point: Any, handle: Any) -> None:
+    handle.hook.remove()
+    point.fwd_hooks = [other for other in point.fwd_hooks if other is not handle]

@@ -1,11 +1,10 @@
 """A model's rough sizes, from its config.json alone: no weights, and no torch."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
 from engine.core.errors import InputError
-from engine.model.source import config_file
+from engine.model.source import CONFIG, find_source
 
 GATED_ACTIVATIONS = ("silu", "swiglu", "gelu_pytorch_tanh")
 
@@ -25,20 +24,22 @@ class Sizes:
     def forward(self, layers: float | None = None, head: bool = False) -> float:
         """Floating-point operations per token."""
         depth = self.n_layers if layers is None else layers
-        return 2 * (depth * self.block + head * self.vocabulary * self.width)
+        unembedding = self.vocabulary * self.width if head else 0
+        return 2 * (depth * self.block + unembedding)
 
 
 def model_sizes(name: str, revision: str | None) -> Sizes:
-    try:
-        config = dict(json.loads(config_file(name, revision, latest=False).read_bytes()))
-    except (ValueError, TypeError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise InputError(f"The config.json of {name} is not a JSON object.", "model") from error
+    """The sizes of a folder or hub model. Those of an adapter are its base's."""
+    config = find_source(name, revision, latest=False).base.read_json(CONFIG)
     masked = any(str(x).endswith("ForMaskedLM") for x in config.get("architectures") or ())
     if masked or config.get("is_encoder_decoder"):
         raise InputError(f"{name} is not a causal (decoder-only) language model.", "model")
-    config |= config.get("text_config") or {}
+    return sizes_of(config)
+
+
+def sizes_of(config: dict[str, Any]) -> Sizes:
+    """The sizes that a Transformers config, as a dictionary, describes."""
+    config = config | (config.get("text_config") or {})
 
     def number(*names: str) -> Any:
         return next((config[x] for x in names if isinstance(config.get(x), int)), 0)
@@ -47,6 +48,7 @@ def model_sizes(name: str, revision: str | None) -> Sizes:
     mlp = number("intermediate_size", "n_inner", "ffn_dim") or 4 * width
     gated = (config.get("hidden_act") or config.get("hidden_activation")) in GATED_ACTIVATIONS
     experts = number("num_local_experts", "num_experts") or 1
-    block = 4 * width**2 + (2 + gated) * width * (number("moe_intermediate_size") or mlp) * experts
+    matrices = 3 if gated else 2
+    block = 4 * width**2 + matrices * width * (number("moe_intermediate_size") or mlp) * experts
     depth = number("num_hidden_layers", "n_layer", "num_layers", "n_layers")
     return Sizes(depth, width, mlp, number("vocab_size"), block)

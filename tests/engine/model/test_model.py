@@ -7,23 +7,17 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from engine import ProbeConfig
 from engine.core.errors import InputError, LayerscopeError
-from engine.model.model import open_model
 from engine.numerics import kernels
+from tests.engine.model.conftest import IDS, opened
 from tests.tiny import FAMILIES, reference, save_tiny
 
-IDS = torch.randint(1, 300, (3, 12), generator=torch.Generator().manual_seed(0))
 ABSENT = {
     ("mixtral", "mlp_post"),
     ("gpt_neox", "resid_mid"),
     ("phi", "resid_mid"),
     ("phi", "mlp_normalized"),
 }
-
-
-def opened(folder):
-    return open_model(str(folder), None, ProbeConfig())
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -32,6 +33,8 @@ VECTORS = {
     "jumprelu": ("b_enc", "threshold"),
     "gated": ("b_gate", "b_mag", "r_mag"),
 }
+SCALINGS = ("scaling_factor", "finetuning_scaling_factor")  # Of each latent, before decoding.
+FIRST_UNCENTRED = (3, 19, 2)  # Before this version, SAELens trained on a model with centred writes.
 SAMPLE = (
     "The committee met on Tuesday to discuss the new library, which opened in 1998 and now holds "
     "more than forty thousand books. Nobody expected the vote to be so close."
@@ -60,7 +63,10 @@ class Sae:
 
     def encode(self, states: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch latent"]:
         w = self.weights
-        product = linear(self._seen(states) - self.subtracts_bias * w["b_dec"], w["W_enc"].T)
+        seen = self._seen(states)
+        if self.subtracts_bias:
+            seen = seen - w["b_dec"]
+        product = linear(seen, w["W_enc"].T)
         if self.architecture == "gated":
             return (product * w["r_mag"].exp() + w["b_mag"]).relu_() * (product + w["b_gate"] > 0)
         pre = product.add_(w["b_enc"]).relu_()
@@ -105,20 +111,39 @@ def read_sae(folder: Path, shape: Shape, device: torch.device) -> Sae:
     for name, wanted in sizes.items():
         if name not in weights or weights[name].shape != wanted:
             raise _refusal(f"On this model it needs {name} of shape {list(wanted)}.")
+    if unexplained := sorted(weights.keys() - {*sizes, *SCALINGS}):
+        raise _refusal(
+            f"Its cfg.json says that it is a {architecture} autoencoder, which has no "
+            f"{', '.join(unexplained)}. Correct `architecture`, or remove what is not used."
+        )
     k = int(config.get("k") or options.get("k") or 0)
     if architecture == "topk" and not 1 <= k <= size:
         raise _refusal("It is a top-k autoencoder without a valid k.")
     own = {name: weights[name].to(device, torch.float32) for name in sizes}
-    for name in ("scaling_factor", "finetuning_scaling_factor"):
-        own["W_dec"] = own["W_dec"] * weights.get(name, torch.ones(1)).to(device).view(-1, 1)
+    for name in weights.keys() & SCALINGS:
+        if weights[name].numel() not in (1, size):
+            raise _refusal(f"Its {name} must have one value for each of its {size} latents.")
+        own["W_dec"] = own["W_dec"] * weights[name].to(device, torch.float32).view(-1, 1)
     if rescales := architecture == "topk" and bool(config.get("rescale_acts_by_decoder_norm")):
         own["lengths"] = own["W_dec"].norm(dim=1)
         own["W_dec"] = own["W_dec"] / own["lengths"][:, None].clamp(min=1e-30)
-    # The oldest folders, which say hook_point, were all trained with centred writes.
-    loading = config.get("model_from_pretrained_kwargs") or {}
-    centred = loading.get("center_writing_weights", "hook_point" in config) and site != "mlp_post"
+    # TransformerLens centres no model with RMS norms, whose output that would change.
+    centred = _trained_centred(config) and site != "mlp_post" and shape.has_layer_norm
     subtracts = bool(config.get("apply_b_dec_to_input", True))
-    return Sae(site, layer, architecture, own, k, subtracts, rescales, bool(centred))
+    return Sae(site, layer, architecture, own, k, subtracts, rescales, centred)
+
+
+def _trained_centred(config: dict[str, Any]) -> bool:
+    """Whether SAELens asked for a model with centred writes when it trained this autoencoder."""
+    loading = config.get("model_from_pretrained_kwargs") or {}
+    if "center_writing_weights" in loading:
+        return bool(loading["center_writing_weights"])
+    if "hook_point" in config:  # The name that the hook had before version 3.
+        return True
+    # The training version is null in folders converted from other libraries, which centre nothing.
+    version = config.get("sae_lens_training_version", config.get("sae_lens_version"))
+    numbers = tuple(int(number) for number in re.findall(r"\d+", str(version))[:3])
+    return bool(numbers) and numbers < FIRST_UNCENTRED
 
 
 def _place(hook: str, shape: Shape) -> tuple[str, int]:
