@@ -152,7 +152,7 @@ def recorded_source(name: str, weights: str) -> Source:
         message = f"That run studied {name} without its adapter, so the weights have changed."
         raise InputError(f"{message} Run it again.", "model")
     if source.fingerprint() != weights:
-        message = f"The weights of {name} have changed since that run."
+        message = f"The weights of {name} have changed since that run, which had other weights."
         raise InputError(f"{message} Restore them, or run it again.", "model")
     return source
 
