@@ -11,11 +11,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from engine.core.errors import InputError
+from engine.text import files
 from engine.text.structured import is_structured
 
 SEPARATORS = "\t,;|"
 SAMPLE_ROWS = 200
 QUOTED = re.compile(r'"(?:[^"]|"")*"')
+ROW = re.compile(r'(?:"[^"]*+"|[^"\n]++)++')
 FIELD_LIMIT_LOCK = threading.Lock()
 
 
@@ -38,6 +40,9 @@ def _long_cells_allowed() -> Iterator[None]:
 @_long_cells_allowed()
 def split_rows(text: str, usual: str) -> tuple[list[Row], str]:
     """The rows and their separator. `usual` is the one that the file's extension suggests."""
+    if text.count("\n") > files.MAX_ROWS:  # Count the rows before each takes memory.
+        rows = islice(ROW.finditer(text), 2 * files.MAX_ROWS)
+        files.require_within_limits(sum(1 for _ in rows) - 1)
     if is_structured(text[: 2**20].split("\n")[:SAMPLE_ROWS]):
         raise InputError(
             "The lines of this file are lists or objects, not rows of cells. If it is JSON Lines, "

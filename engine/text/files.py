@@ -31,16 +31,23 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
 
 
 def _read_bytes(path: Path) -> bytes:
-    if path.stat().st_size <= MAX_BYTES:
-        opener = gzip.open if path.suffix.lower() == ".gz" else open
-        try:
-            with opener(path, "rb") as file:
-                content = file.read(MAX_BYTES + 1)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise InputError(f"{path.name} is not a readable gzip file: {error}.") from error
-        if len(content) <= MAX_BYTES:
-            return content
-    raise InputError(f"{path.name} is larger than the limit of {MAX_BYTES // 10**6} MB.")
+    _require_small(path, path.stat().st_size)
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    content = io.BytesIO()
+    try:
+        with gzip.open(path) as file:
+            while chunk := file.read(min(2**20, MAX_BYTES + 1)):
+                content.write(chunk)
+                _require_small(path, content.tell())
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path.name} is not a readable gzip file: {error}.") from error
+    return content.getvalue()
+
+
+def _require_small(path: Path, n_bytes: int) -> None:
+    if n_bytes > MAX_BYTES:
+        raise InputError(f"{path.name} is larger than the limit of {MAX_BYTES // 10**6} MB.")
 
 
 def require_within_limits(n_rows: int, n_bytes: int = 0, advice: str = "Use part of it.") -> None:

@@ -17,6 +17,7 @@ from engine.text.roles import (
 )
 from engine.text.tables import Table, read_table
 
+LONGEST_WORD = 20  # Characters. A longer text with no spaces is a sentence, as in Chinese.
 ENTITY_TAG = re.compile(r"[BIESLU]-.+|[BIO]")
 MISSING = {"", "n/a", "#n/a"}
 
@@ -140,7 +141,7 @@ def _choose_columns(
 
 def _check_not_running_words(data: Labelled, after_gap: frozenset[int]) -> None:
     """Refuse tagged sentences with a word in each row, which would be probed out of context."""
-    words = [text for text in data.texts if len(text.split()) == 1]
+    words = [text for text in data.texts if len(text.split()) == 1 and len(text) <= LONGEST_WORD]
     if len(words) <= 0.95 * len(data.texts) or all(map(str.isdecimal, words)):
         return
     blocks: list[set[str]] = []  # The labels between one empty row and the next.
@@ -153,7 +154,7 @@ def _check_not_running_words(data: Labelled, after_gap: frozenset[int]) -> None:
     if all(map(ENTITY_TAG.fullmatch, tags)) and any(tag.startswith(("B-", "I-")) for tag in tags):
         sign = f"its labels are tags such as {listing(sorted(tags)[:2])}"
     elif mixed >= max(3, len(blocks) / 2) and len(words) <= 60 * len(blocks):
-        sign = "empty rows divide them into sentences"
+        sign = "empty rows divide them into sentences (if they do not, remove those rows)"
     elif words.count(".") >= max(3, len(words) / 100):
         sign = "full stops have rows of their own"
     else:

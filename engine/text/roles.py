@@ -10,7 +10,7 @@ from engine.text.tables import Table
 NO_GROUPS = "none"
 MAX_CLASSES = 100
 SAMPLE_ROWS = 500
-ID_NAME = re.compile(r"(^|[\W_])(id|uid|uuid|ID|Id)$|[a-z](ID|Id)$")
+ID_NAME = re.compile(r"(^|[\W_])(?i:id|uid|uuid)$|[a-z](ID|Id)$")
 # Names under which a list is the example itself, or its labels, and no mere extra.
 TEXT_LIST_NAME = re.compile(
     r"(turn|token|word|sentence|text|message|conversation|input_id)s?|dialog(ue)?|chosen"
@@ -72,10 +72,9 @@ def choose_label_column(table: Table, taken: tuple[str | None, ...]) -> str:
     few = [name for name in plain if _has_few_values(table.columns[name])]
     several = [name for name in few if len(set(table.columns[name]) - {""}) > 1]
     not_ids = [name for name in several if not ID_NAME.search(name)]
-    candidates = exact or named or not_ids or several or plain
-    if structured and not (named or not_ids):
+    if structured and not (named or few):
         table.require_plain(structured[0], "label", "label_column")
-    return _only(candidates, "label", table)
+    return _only(exact or named or not_ids or several or plain, "label", table)
 
 
 def choose_group_column(table: Table, given: str | None, inferred: list[str]) -> str | None:
@@ -100,7 +99,9 @@ def refuse_pairs(table: Table) -> None:
     for first in texts:
         for second in texts:
             opposed = BETTER_NAME.search(fold(first)) and WORSE_NAME.search(fold(second))
-            if first != second and (opposed or _mostly_alike(table, first, second)):
+            # Beside a column called text, a like one is a cleaned copy.
+            alike = not table.named("text") and _mostly_alike(table, first, second)
+            if first != second and (opposed or alike):
                 raise InputError(
                     f"Columns {first!r} and {second!r} look like two versions of each text. To "
                     "tell them apart, give each text its own row, with a label and its pair's "

@@ -8,9 +8,17 @@ from typing import Any
 
 SAMPLE_CELLS = 100
 LONGEST_PARSED = 20_000  # Characters. A longer cell is judged by its two ends.
-CONTAINER = re.compile(r"""\[\s*[]["'{(\d-].*(?<=\])|\{\s*["'}].*(?<=\})""", re.DOTALL)
-# NumPy prints an array with no commas, and pandas saves that to CSV.
-NUMPY_ARRAY = re.compile(r"""\[[][\s\d.e+-]+\]|\[\s*(\{'.*\}|['"].*['"])\s*\]""", re.DOTALL)
+NULLS = {"", "nan", "none", "null", "na", "n/a"}
+CONTAINER = re.compile(
+    r"""\[\s*([]["'{(\d-]|None|null|nan|[Tt]rue|[Ff]alse|array\(|tensor\(|np\.).*(?<=\])"""
+    r"""|\{\s*["'}].*(?<=\})|\(["'].*\)|(array|tensor)\(\[.*\)""",
+    re.DOTALL,
+)
+# pandas saves an array to CSV as NumPy prints it: with no commas, or with the names of its types.
+NUMPY_ARRAY = re.compile(
+    r"""\[[][\s\d.e+-]+\]|\[\s*(\{'.*\}|['"].*['"])\s*\]|.*\b(array|tensor|np\.\w+)\(.*""",
+    re.DOTALL,
+)
 SPEAKER_KEY = re.compile(r"""["'](role|from|speaker)["']\s*:\s*['"]""")
 
 
@@ -20,7 +28,8 @@ def is_structured(values: Sequence[Any]) -> bool:
         return True
     texts = [value for value in values if isinstance(value, str) and value]
     sample = texts[:: 1 + len(texts) // SAMPLE_CELLS]
-    return sum(_is_source(text.strip()) for text in sample) > 0.9 * len(sample)
+    filled = [text for text in map(str.strip, sample) if text.lower() not in NULLS]
+    return sum(map(_is_source, filled)) > 0.9 * len(filled)
 
 
 def _is_source(cell: str) -> bool:
@@ -28,7 +37,7 @@ def _is_source(cell: str) -> bool:
         return False
     if len(cell) > LONGEST_PARSED or NUMPY_ARRAY.fullmatch(cell):
         return True
-    return isinstance(parse_cell(cell), list | dict)
+    return isinstance(parse_cell(cell), list | tuple | dict)
 
 
 def parse_cell(cell: str) -> Any:

@@ -21,6 +21,7 @@ from engine.text.structured import describe, is_structured
 
 DELIMITED = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".txt": "\t"}
 SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+NO_ROWS = "The table has no rows of data."
 ROLE_NAMES = {
     "text": {
         "text",
@@ -116,7 +117,7 @@ def read_table(
 
 def _require_rows(count: int) -> None:
     if not count:
-        raise InputError("The table has no rows of data.")
+        raise InputError(NO_ROWS)
     require_within_limits(count)
 
 
@@ -151,7 +152,8 @@ def _sheet_rows(path: Path, wanted: str | None) -> list[Row]:
 def _from_rows(rows: list[Row], expected: Sequence[str], trim: bool) -> Table:
     empty = {row.line for row in rows if not any(map(str.strip, row.cells))}
     rows = [row for row in rows if row.line not in empty]
-    _require_rows(len(rows))
+    if not rows:
+        raise InputError(NO_ROWS)
     known = {fold(name) for name in expected if not name.isdecimal()}.union(*ROLE_NAMES.values())
     header, body, notes = _header_and_body(rows, known)
     _require_rows(len(body))

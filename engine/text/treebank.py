@@ -29,7 +29,9 @@ def read_treebank(
     column, unit = fold(label_column or "upos"), fold(group_column or "")
     if unit not in ("", NO_GROUPS, *TREEBANK_GROUPS):
         raise InputError("A treebank is split by document or by sentence.", "group_column")
-    texts, spans, groups, lines, unplaced, document = [], [], [], [], 0, ""
+    texts, spans, groups, lines = [], [], [], []
+    unplaced = 0
+    document = ""  # The line on which the current document starts.
     for line, comments, rows in _sentences(read_text(Path(source), encoding)):
         if any(key.startswith("newdoc") for key in comments):
             document = str(line)
@@ -46,7 +48,7 @@ def read_treebank(
     if unit == "document" and not document:
         raise InputError("This treebank has no `# newdoc` lines.", "group_column")
     by_document = unit == "document" or (not unit and len(set(groups)) >= FEWEST_DOCUMENTS)
-    unit = TREEBANK_GROUPS[not by_document]
+    unit = "document" if by_document else "sentence"
     notes = [f"Whole {unit}s stay on one side of the split."]
     if unplaced:
         notes.append(f"Left out {unplaced:,} word(s) inside contractions that do not spell them.")
@@ -55,6 +57,7 @@ def read_treebank(
 
 
 def _sentences(content: str) -> Iterator[tuple[int, dict[str, str], list[list[str]]]]:
+    """Each sentence's first line, its comments, and its rows other than empty nodes."""
     comments: dict[str, str] = {}
     rows: list[list[str]] = []
     first = 0
@@ -67,7 +70,7 @@ def _sentences(content: str) -> Iterator[tuple[int, dict[str, str], list[list[st
             if len(cells) != 10 or not re.fullmatch(r"\d+([-.]\d+)?", cells[0]):
                 raise InputError(
                     f"Line {number} is not CoNLL-U, which has a number and nine more cells, "
-                    "separated by tabs."
+                    "separated by tabs. Give other tagged sentences as JSON Lines with spans."
                 )
             first = first if rows else number
             rows.append(cells)
@@ -91,7 +94,8 @@ def _place_words(
         else:
             pieces.append((row, [row]))
     if not text:
-        text = "".join(row[1] + " " * ("SpaceAfter=No" not in row[9]) for row, _ in pieces).rstrip()
+        forms = (row[1] if "SpaceAfter=No" in row[9] else f"{row[1]} " for row, _ in pieces)
+        text = "".join(forms).rstrip()
     placed, cursor = [], 0
     for form, words in pieces:
         start = text.find(form[1], cursor)

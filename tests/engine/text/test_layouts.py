@@ -92,6 +92,30 @@ def test_unused_lists_do_no_harm(save):
     assert data.others == {"key": IDS}
 
 
+@pytest.mark.parametrize(
+    "cell", ["('a', 'b')", "[np.int64(1)]", "{'text': array(['a'], dtype=object)}", "[None, 1]"]
+)
+def test_what_python_prints_for_a_list_is_recognised_among_gaps(tmp_path, cell):
+    pd.DataFrame({"text": [cell, cell, "nan"] * 2, "label": LABELS}).to_csv(tmp_path / "a.csv")
+    assert "'text' holds" in refusal(tmp_path / "a.csv")[1]
+
+
+def test_a_cleaned_copy_of_the_text_is_no_pair(tmp_path):
+    columns = {"text": TEXTS, "clean": [text[:-1] for text in TEXTS], "mood": LABELS}
+    pd.DataFrame(columns).to_csv(tmp_path / "a.csv", index=False)
+    assert read(tmp_path / "a.csv").columns == ("text", "mood", None)
+
+
+def test_the_limit_counts_rows_and_not_lines(tmp_path, monkeypatch):
+    texts = [f"{text}\nYes." for text in TEXTS]
+    for name in ("six.csv", "five.csv"):
+        pd.DataFrame({"text": texts, "label": LABELS}).to_csv(tmp_path / name)
+    monkeypatch.setattr(files, "MAX_ROWS", 6)
+    assert read(tmp_path / "six.csv").texts == texts
+    monkeypatch.setattr(files, "MAX_ROWS", 5)
+    assert "over the limit of 5 rows" in refusal(tmp_path / "five.csv")[1]
+
+
 def test_text_with_brackets_and_a_class_of_json_are_text(tmp_path):
     for texts in ([f"[{n}] Smith, page [{n}]" for n in range(6)], ['{"a": 1}', "a: 1"] * 3):
         pd.DataFrame({"text": texts, "label": LABELS}).to_csv(tmp_path / "a.csv")
