@@ -30,10 +30,9 @@ def hub_file(name: str, file: str, revision: str | None, latest: bool = True) ->
         if not isinstance(kept, str):
             _require_connection(hf_hub_url(name, file, revision=revision))
         return Path(hf_hub_download(name, file, revision=revision))
-    except errors.RemoteEntryNotFoundError:
-        return None
     except Exception as error:  # The hub's HTTP client has errors of its own.
-        if kept is not None and not isinstance(kept, str):  # The file was absent when last asked.
+        was_absent = kept is not None and not isinstance(kept, str)
+        if was_absent or _says_absent(error):
             return None
         raise _explained(error, name, revision) from error
 
@@ -51,6 +50,13 @@ def outage(error: BaseException | None, name: str) -> InputError | None:
                 )
         error = error.__cause__
     return None
+
+
+def _says_absent(error: Exception) -> bool:
+    """Whether the hub says that there is no such file. A mirror says so with a bare 404."""
+    cause = error.__cause__
+    bare_404 = type(cause) is errors.HfHubHTTPError and cause.response.status_code == 404
+    return bare_404 or isinstance(error, errors.RemoteEntryNotFoundError)
 
 
 def _require_connection(url: str) -> None:

@@ -177,6 +177,8 @@ def _repository(name: str, revision: str | None, latest: bool) -> Repository:
         return Repository(name, config.parent, commit, adapter is not None)
     if adapter := hub_file(name, ADAPTER_CONFIG, revision, latest):
         return Repository(name, adapter.parent, adapter.parent.name, True)
+    if revision:
+        raise InputError(f"The hub has no model {name} with a revision {revision}.", "revision")
     raise no_such_model(name)
 
 

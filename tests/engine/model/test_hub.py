@@ -112,6 +112,12 @@ def test_a_busy_hub_is_retried_and_then_named(hub, tiny, status):
         opened("lab/model").logits(IDS)
 
 
+def test_a_mirror_may_answer_a_bare_404_for_a_missing_file(hub, tiny):
+    commit = hub.push("lab/model", tiny())
+    hub.fail = lambda path: 404 if path.endswith("adapter_config.json") else None
+    assert fingerprint("lab/model", None) == commit
+
+
 def test_an_unknown_name_is_no_outage(hub):
     with pytest.raises(InputError, match="neither a folder nor a model"):
         opened("lab/typo")
