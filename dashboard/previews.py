@@ -1,5 +1,6 @@
 """The sidebar's preview of a source, as the engine reads it."""
 
+import codecs
 from collections import Counter
 from os.path import expanduser
 from pathlib import Path
@@ -7,15 +8,18 @@ from typing import Any
 
 import pandas as pd
 import streamlit as st
+from pydantic import TypeAdapter, ValidationError
 
 from dashboard.form import Form
 from dashboard.sources import version_of
 from engine.analyses.probes.config import ProbeConfig
 from engine.analyses.probes.inputs.labels import READING, read_labels
 from engine.core.errors import InputError
+from engine.core.fields import Encoding
 from engine.paths import BUNDLED_CORPUS, BUNDLED_SETS
 from engine.text.annotated import Annotated
 from engine.text.corpus import read_corpus
+from engine.text.files import suffix_of
 from engine.text.labelled import open_table
 from engine.text.roles import NO_GROUPS
 from engine.text.tables import SUFFIXES
@@ -23,13 +27,15 @@ from engine.text.treebank import TREEBANK_COLUMNS, TREEBANK_GROUPS, is_treebank
 
 COLUMNS = ("text_column", "label_column", "group_column")
 PREVIEW_ROWS = 20
+ENCODINGS = ("utf-8", "cp1252", "utf-16", "mac-roman", "cp1250", "cp1251", "gb18030", "cp932")
 
 
 @st.cache_data(show_spinner=False, max_entries=20)
-def _columns(source: str, part: str | None, version: int) -> dict[str, list[str]]:
+def _columns(source: str, part: str | None, encoding: str, version: int) -> dict[str, list[str]]:
+    """The choices for each column setting. `version` only keys the cache."""
     if is_treebank(source):
         return dict(zip(COLUMNS, ([], list(TREEBANK_COLUMNS), list(TREEBANK_GROUPS)), strict=True))
-    names = list(open_table(source, part).columns)
+    names = list(open_table(source, part, encoding=encoding).columns)
     return dict(zip(COLUMNS, (names, names, [*names, NO_GROUPS]), strict=True))
 
 
@@ -56,6 +62,39 @@ def _as_read(
     return first, unit, Counter(label for label, _ in rows), notes
 
 
+def _encoding(form: Form) -> str:
+    """The form's encoding, or UTF-8 while the form refuses what is typed there."""
+    try:
+        return TypeAdapter(Encoding).validate_python(form.values["encoding"])
+    except ValidationError:
+        return "utf-8"
+
+
+def _report(form: Form, source_field: str, error: Exception | None = None) -> None:
+    """Put a source's error by its setting, and offer the encoding where it matters.
+
+    The menu stays while the encoding is not UTF-8, since the next file may not share it.
+    """
+    field = getattr(error, "field", None)
+    if error:
+        form.errors[source_field if field in (None, "encoding") else field] = str(error)
+    if field == "encoding" or _encoding(form) != "utf-8":
+        _encoding_menu(form)
+
+
+def _encoding_menu(form: Form) -> None:
+    """A menu that fills the encoding's own box, which is folded away under More settings."""
+    state, box = st.session_state, form.key("encoding")
+    menu = f"{box}-offered"
+    st.menu_button(
+        f"Encoding: {codecs.lookup(_encoding(form)).name}",
+        ENCODINGS,
+        key=menu,
+        on_click=lambda: state.update({box: state[menu]}),
+        width="stretch",
+    )
+
+
 def labelled_preview(form: Form) -> None:
     source, part = expanduser(form.values["data"]), form.values["part"]
     bundled = source in BUNDLED_SETS
@@ -63,23 +102,27 @@ def labelled_preview(form: Form) -> None:
         st.caption("The model is that of the stored run chosen under More settings.")
     elif form.values["matrix"]:
         st.caption("Your matrix is probed, not a model. Its own labels hold unless you add a file.")
-    readable = bundled or Path(source).suffix.lower() in SUFFIXES or is_treebank(source)
+    readable = bundled or suffix_of(Path(source)) in SUFFIXES or is_treebank(source)
     if not readable or form.values["battery"] or form.values["matrix"]:
         with st.expander("Columns"):  # These are read when the run starts.
             for name in COLUMNS:
                 form.add(name)
         return
+    encoding = _encoding(form)
     summary = st.container()
     try:
-        options = _columns(source, part, version_of(source))
+        options = _columns(source, part, encoding, version_of(source))
         with st.expander("Columns"):
             for name in COLUMNS:
                 form.add(name, options[name], errors_in=summary)
-        settings = {name: form.values[name] for name in sorted(READING)}
+        settings = {name: form.values[name] for name in sorted(READING)} | {"encoding": encoding}
         rows, unit, classes, notes = _as_read(settings, version_of(source))
     except (InputError, OSError) as error:
-        form.errors[getattr(error, "field", None) or "data"] = str(error)
+        with summary:
+            _report(form, "data", error)
         return
+    with summary:
+        _report(form, "data")
     with summary.expander(
         f"{classes.total():,} {unit}, {len(classes)} classes", expanded=not bundled
     ):
