@@ -35,13 +35,14 @@ def against_peer(inputs: Inputs) -> None:
 def _save_training_tokens(settings: dict[str, Any], path: Path) -> None:
     import torch
 
-    from engine.analyses.lens.run import split_corpus
+    from engine.analyses.lens.text import lens_text
+    from engine.core.sizing import Sizing
     from engine.model.model import open_model
-    from engine.text.corpus import read_corpus
+    from engine.text.corpus import corpus_of
 
     config = LensConfig(**settings)
     model = open_model(config.model, None, config)
-    *_, train = split_corpus(config, model, read_corpus(config.corpus), model.bridge.cfg.n_ctx)
+    train = lens_text(Sizing(config), model, corpus_of(config), model.bridge.cfg.n_ctx).training
     torch.save(model.with_bos(train.tokens[:, :-1]), path)
 
 

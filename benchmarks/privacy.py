@@ -109,7 +109,7 @@ def _invert(inputs: Inputs, layer: Any) -> tuple[float, dict[str, Timed]]:
     import torch
 
     from engine.activations.candidates import Candidates
-    from engine.activations.windows import Part, cut_windows
+    from engine.activations.windows import Excerpts, Part, cut_windows
     from engine.analyses.privacy.guide import fit_guide
     from engine.analyses.privacy.release import Projection, Release
     from engine.analyses.privacy.search import Search
@@ -126,7 +126,7 @@ def _invert(inputs: Inputs, layer: Any) -> tuple[float, dict[str, Timed]]:
     guide = fit_guide(model, layers[0], clean, "clean", True, context)
     search = Search(candidates, guide, clean, context.progress)
     natural, _rest = cut_windows(
-        model, read_corpus(inputs.corpus), PROMPT_TOKENS, [Part(10, 1)], 0, 0, ""
+        Excerpts(model, read_corpus(inputs.corpus), PROMPT_TOKENS), [Part(10, 1)], 0, 0
     )
     draws = torch.randint(
         len(model.vocabulary), (3, PROMPT_TOKENS), generator=torch.Generator().manual_seed(1)

@@ -55,17 +55,18 @@ def steps(inputs: Inputs) -> None:
 
 
 def _activations(inputs: Inputs, tokens: int) -> tuple[list[Any], Any]:
-    from engine.analyses.transcoder.run import split_corpus
+    from engine.analyses.transcoder.text import clt_text
+    from engine.core.sizing import Sizing
     from engine.model.passes import mlp_states
     from engine.text.corpus import read_corpus
 
     config = engine.CltConfig(model=inputs.model, train_tokens=tokens, eval_tokens=2048)
     context, _ = timed_context(config)
     model = context.model
-    text = split_corpus(config, model, read_corpus(inputs.corpus), model.shape(context.cache))
+    text = clt_text(Sizing(config), model, read_corpus(inputs.corpus), model.shape(context.cache))
     read = partial(mlp_states, model, reads="mlp_in")
     shards = list(map(read, text.training.tokens[:, :-1].split(32)))
-    return shards, read(text.held_out.tokens[:, :-1])
+    return shards, read(text.held_out[0].tokens[:, :-1])
 
 
 def _step_times(inputs: Inputs, depth: int, features: int) -> tuple[Timed, float]:

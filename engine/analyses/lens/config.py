@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from engine.core.config import MODELS, CorpusConfig, RunConfig
-from engine.core.fields import Location, Parent, Shown
+from engine.core.fields import Automatic, Location, Parent, Shown
 from engine.paths import TOY
 
 
@@ -21,12 +21,12 @@ class LensConfig(CorpusConfig):
     model: Annotated[Location, Shown("model", suggestions=(*MODELS, TOY))] = "gpt2"
     """A causal language model, by its name on the Hugging Face hub or its folder; or toy, a small
     built-in classifier that needs no download."""
-    train_tokens: int = Field(default=65_536, ge=256, le=10**8)
+    train_tokens: Annotated[int, Automatic()] = Field(default=65_536, ge=256, le=10**8)
     """Distinct tokens to fit on."""
-    eval_tokens: int = Field(default=4096, ge=64, le=10**6)
+    eval_tokens: Annotated[int, Automatic()] = Field(default=4096, ge=64, le=10**6)
     """Held-out tokens for the report."""
-    window: int = Field(default=128, ge=4)
-    """Tokens per sequence after the BOS, or as many as the model's context allows."""
+    window: Annotated[int, Automatic()] = Field(default=128, ge=4)
+    """Tokens per sequence after the BOS."""
     epochs: float = Field(default=1, ge=0, le=100)
     """Passes of descent over the training tokens. 0 keeps the ridge regression that starts it."""
     checkpoint: Location | None = None

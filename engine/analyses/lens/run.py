@@ -1,13 +1,12 @@
 """A lens run: corpus -> hidden states -> translators -> the held-out report."""
 
-import math
 from pathlib import Path
 
 import pandas as pd
 import torch
 
 from engine.activations.shards import Shards
-from engine.activations.windows import Part, Windows, cut_windows
+from engine.activations.windows import Windows
 from engine.analyses.lens import toy
 from engine.analyses.lens.api import fit_tuned_lens
 from engine.analyses.lens.assess import HeldOut, LensReport, assess
@@ -15,15 +14,14 @@ from engine.analyses.lens.checkpoint import read_checkpoint, unembed_hash
 from engine.analyses.lens.config import LensConfig
 from engine.analyses.lens.fit import fit_translators
 from engine.analyses.lens.states import residual_shards
+from engine.analyses.lens.text import lens_text
 from engine.core.cache import content_key
 from engine.core.errors import InputError
 from engine.core.outcome import Context, Origin, Outcome
-from engine.model.model import Model
+from engine.core.sizing import Sizing
 from engine.paths import TOY
-from engine.text.corpus import Corpus, read_corpus
+from engine.text.corpus import corpus_of
 
-VALIDATION_TOKENS = 1024
-HELD_OUT_PER_DOCUMENT = 256
 MOST_TOY_EXAMPLES = 2**18
 
 
@@ -32,25 +30,29 @@ def run_lens(config: LensConfig, context: Context) -> Outcome:
     if config.model == TOY:
         return _toy_run(config, context)
     context.progress.stage("Reading the text")
-    corpus = read_corpus(config.corpus, config.part, config.text_column)
+    corpus = corpus_of(config)
     context.progress.stage("Loading the model")
     model = context.model
     shape, head = model.shape(context.cache), model.head
-    test, validation, train = split_corpus(config, model, corpus, shape.context)
+    sizing = Sizing(config)
+    text = lens_text(sizing, model, corpus, shape.context)
+    test, validation = text.held_out
 
     def shards(windows: Windows, reused: bool) -> Shards:
         return residual_shards(model, windows.tokens[:, :-1], context.cache, reused)
 
-    n_train, curve = train.tokens[:, :-1].numel(), []
+    n_train = text.training.tokens[:, :-1].numel()
+    curve: list[dict] = []
     if config.checkpoint:
         lens, notes = read_checkpoint(Path(config.checkpoint), model, shape.n_layers)
     else:
         states = torch.cat(list(shards(validation, reused=False)), dim=1)
-        training = shards(train, reused=config.epochs > 0)
+        training = shards(text.training, reused=config.epochs > 0)
         fit = fit_translators(
             training, n_train, states, head, config.epochs, config.seed, context.progress
         )
-        lens, curve, notes = fit.translators, fit.curve, []
+        lens, curve = fit.translators, fit.curve
+        notes = []
     held_out = HeldOut(
         shards(test, reused=False),
         documents=test.documents.repeat_interleave(test.tokens.shape[1] - 1),
@@ -64,36 +66,27 @@ def run_lens(config: LensConfig, context: Context) -> Outcome:
         "unembed_hash": torch.tensor(list(bytes.fromhex(unembed_hash(model))), dtype=torch.uint8),
     }
     return Outcome(
-        model.origin(corpus.name, content_key(corpus.documents)),
+        text.origin,
         _tables(report, n_train, held_out.documents),
         report.checks,
-        corpus.notes + notes,
+        text.notes + sizing.notes + notes,
         {"lens": vars(lens) | made_for},
+        sizing.settled,
     )
-
-
-def split_corpus(config: LensConfig, model: Model, corpus: Corpus, context: int) -> list[Windows]:
-    """Held-out, validation and training windows, each with one more token as its last target."""
-    window = min(config.window, context - 1)
-    sizes = (config.eval_tokens, min(VALIDATION_TOKENS, config.eval_tokens), config.train_tokens)
-    counts = [math.ceil(size / window) for size in sizes]
-    if config.checkpoint:
-        counts[1:] = [0, 0]
-    per_document = max(1, min(round(HELD_OUT_PER_DOCUMENT / window), counts[0] // 8))
-    parts = [Part(count, per_document) for count in counts[:2]]
-    setting = "train_tokens and eval_tokens"
-    return cut_windows(model, corpus, window + 1, parts, counts[2], config.seed, setting)
 
 
 def _toy_run(config: LensConfig, context: Context) -> Outcome:
     if config.checkpoint:
         raise InputError("A checkpoint needs the language model that it was made for.", "model")
+    sizing = Sizing(config)
+    sizing.at_most("train_tokens", MOST_TOY_EXAMPLES, "the toy classifier needs no more")
+    sizing.at_most("eval_tokens", MOST_TOY_EXAMPLES // 16, "the toy classifier needs no more")
+    config = sizing.config
     context.progress.stage("Training the toy classifier")
     generator = torch.Generator().manual_seed(config.seed)
     model = toy.trained_classifier(generator)
-    n_train = min(config.train_tokens, MOST_TOY_EXAMPLES)
-    test, classes = toy.examples(min(config.eval_tokens, MOST_TOY_EXAMPLES // 16), generator)
-    train, _ = toy.examples(n_train, generator)
+    test, classes = toy.examples(config.eval_tokens, generator)
+    train, _ = toy.examples(config.train_tokens, generator)
     report = fit_tuned_lens(
         model.states(train),
         model.states(test),
@@ -108,10 +101,14 @@ def _toy_run(config: LensConfig, context: Context) -> Outcome:
     accuracy = (model(test).argmax(1) == classes).float().mean()
     return Outcome(
         Origin(TOY, weights, "cpu", "float32", "XOR quadrants and rings", content_key(train, test)),
-        _tables(report, n_train, torch.arange(len(test))),
+        _tables(report, config.train_tokens, torch.arange(len(test))),
         report.checks,
-        [f"The classifier is right on {accuracy:.1%} of held-out examples (its tokens)."],
+        [
+            f"The classifier is right on {accuracy:.1%} of held-out examples (its tokens).",
+            *sizing.notes,
+        ],
         {"lens": vars(report.translators)},
+        sizing.settled,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt
 
 from engine.core.config import MODEL_SETTINGS, CorpusConfig
-from engine.core.fields import Ascending, Layer, Layers, Listed, Parent, Shown
+from engine.core.fields import Ascending, Automatic, Layer, Layers, Listed, Parent, Shown
 
 Protocol = Literal["centered", "raw"]
 Subspace = Literal["behavior", "identity", "random", "pca", "fisher", "full"]
@@ -59,7 +59,12 @@ class FrontierConfig(CorpusConfig):
     )  # fmt: skip
     """What a release keeps: behavior (the top k directions of the loss gradient), identity (all the
     others), random, pca, fisher (the least second-order loss at rank k), or full."""
-    ks: Annotated[tuple[PositiveInt, ...], Listed, Ascending, Some] = (32, 64, 128, 256)
+    ks: Annotated[tuple[PositiveInt, ...], Listed, Ascending, Some, Automatic()] = (
+        32,
+        64,
+        128,
+        256,
+    )
     """The ranks to try."""
     bits: Annotated[tuple[Bits, ...], Listed, Ascending, Some] = (4, 8, 32)
     """Bits per coordinate. 32 is no quantisation."""
@@ -72,15 +77,15 @@ class FrontierConfig(CorpusConfig):
     """fisher puts more noise on the coordinates that matter less to the loss."""
     n_random: int = Field(default=3, ge=1, le=100)
     """Random subspaces at each rank."""
-    n_calibration: int = Field(default=2048, ge=8, le=10**6)
+    n_calibration: Annotated[int, Automatic()] = Field(default=2048, ge=8, le=10**6)
     """Windows that give the subspaces, the mean and the quantiser's range."""
-    n_evaluation: int = Field(default=32, ge=1, le=10**5)
+    n_evaluation: Annotated[int, Automatic()] = Field(default=32, ge=1, le=10**5)
     """Held-out windows for utility."""
-    n_prefixes: int = Field(default=5, ge=1, le=10**4)
+    n_prefixes: Annotated[int, Automatic()] = Field(default=5, ge=1, le=10**4)
     """Held-out prefixes for leakage. Each costs a pass over the whole vocabulary."""
-    window: int = Field(default=32, ge=2)
+    window: Annotated[int, Automatic()] = Field(default=32, ge=2)
     """Tokens per window."""
-    prefix_tokens: int = Field(default=16, ge=1)
+    prefix_tokens: Annotated[int, Automatic()] = Field(default=16, ge=1)
     """Tokens per prefix, at most one window."""
 
     @property
@@ -99,7 +104,7 @@ class InvertConfig(CorpusConfig):
     """A block number from 0, embed, middle or last."""
     subspace: Subspace = "full"
     """What the release keeps."""
-    k: PositiveInt = 128
+    k: Annotated[PositiveInt, Automatic()] = 128
     """The subspace's rank."""
     bits: Bits = UNQUANTISED
     """Bits per coordinate. 32 is no quantisation."""
@@ -109,7 +114,7 @@ class InvertConfig(CorpusConfig):
     """fisher puts more noise on the coordinates that matter less to the loss."""
     protocol: Protocol = "centered"
     """As for a frontier."""
-    n_calibration: int = Field(default=2048, ge=8, le=10**6)
+    n_calibration: Annotated[int, Automatic()] = Field(default=2048, ge=8, le=10**6)
     """As for a frontier. Clean states need none."""
     frontier: Annotated[str | None, Parent("frontier", CALIBRATION_SETTINGS)] = None
     """The id of a frontier run. It supplies the model, the protocol and the calibration."""

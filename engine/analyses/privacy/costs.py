@@ -4,6 +4,7 @@ from engine.analyses.privacy.config import FrontierConfig, InvertConfig
 from engine.core.fields import resolve_layers
 from engine.core.limits import Cost
 from engine.model.sizes import Sizes
+from engine.text.corpus_files import HELD_OUT_SHARE, expected_size
 
 GUIDE_TOKENS_PER_WIDTH = 32
 WORKING_BYTES = 0.8e9
@@ -16,15 +17,19 @@ def frontier_cost(config: FrontierConfig, model: Sizes) -> Cost:
         for name in config.subspaces
     )
     releases = bases * (len(config.bits) + 0.75 * len(config.noise) * len(config.noise_shapes))
-    calibrated, width = config.n_calibration * config.window, model.width
+    width, window = model.width, config.window
+    calibrated = window * expected_size(config, "n_calibration", unit=window)
+    evaluated = window * expected_size(config, "n_evaluation", HELD_OUT_SHARE, window)
+    n_prefixes = expected_size(config, "n_prefixes", HELD_OUT_SHARE, window)
     after = sum(model.forward(model.n_layers - 1 - layer, head=True) for layer in layers)
     per_token = len(layers) * releases * 200 * width
     operations = (
         calibrated * (1.5 * model.forward() + per_token / 2)
-        + config.n_evaluation * config.window * releases * after
-        + config.n_prefixes * model.vocabulary * (model.forward(layers[-1] + 1) + per_token)
+        + evaluated * releases * after
+        + n_prefixes * model.vocabulary * (model.forward(layers[-1] + 1) + per_token)
     )
-    memory, disk = WORKING_BYTES + 96 * len(layers) * width**2, 4 * len(layers) * calibrated * width
+    memory = WORKING_BYTES + 96 * len(layers) * width**2
+    disk = 4 * len(layers) * calibrated * width
     return Cost(memory, disk, operations, "layers" if len(layers) > 1 else "n_calibration")
 
 

@@ -12,7 +12,7 @@ from engine.analyses.privacy.calibration import model_input
 from engine.analyses.privacy.config import FrontierConfig
 from engine.analyses.privacy.leakage import FOUND, prefix_leakage
 from engine.analyses.privacy.release import Release, Setting, build_releases
-from engine.analyses.privacy.study import Study, grid, prepare
+from engine.analyses.privacy.study import FrontierStudy, grid, prepare
 from engine.analyses.privacy.utility import BATCH_TOKENS, window_utility
 from engine.core.cache import content_key
 from engine.core.outcome import Check, Context, Outcome
@@ -26,6 +26,7 @@ CHECK_TOLERANCE = 1e-3
 @torch.no_grad()
 def run_frontier(config: FrontierConfig, context: Context) -> Outcome:
     study = prepare(config, context)
+    config = study.config
     width = study.width
     wanted, anchors, releases, key = _releases(config, study, context)
     utility, perplexity = _utility(config, study, releases, key, context)
@@ -52,20 +53,21 @@ def run_frontier(config: FrontierConfig, context: Context) -> Outcome:
     checks = frontier_checks(
         pd.DataFrame(anchors).merge(points, on=RELEASE), perplexity, config.dtype
     )
-    return Outcome(study.origin, tables, checks, study.notes)
+    return Outcome(study.origin, tables, checks, study.notes, settled=study.settled)
 
 
 @torch.no_grad()
 def share_frontier(config: FrontierConfig, context: Context, part: int, parts: int) -> list[str]:
     """Sweep every `parts`-th prefix into the cache, where the run itself will find it."""
     study = prepare(config, context)
+    config = study.config
     *_, releases, key = _releases(config, study, context)
     sweeps = _sweeps(config, study, releases, key, context, slice(part, None, parts))
     return [entry for entry, _ in sweeps]
 
 
 def _releases(
-    config: FrontierConfig, study: Study, context: Context
+    config: FrontierConfig, study: FrontierStudy, context: Context
 ) -> tuple[list[Setting], list[Setting], dict[Setting, Release], str]:
     """The grid, the settings that the self-checks need, the releases of both, and their key."""
     layers, width = study.calibration.layers, study.width
@@ -78,7 +80,7 @@ def _releases(
 
 def _utility(
     config: FrontierConfig,
-    study: Study,
+    study: FrontierStudy,
     releases: dict[Setting, Release],
     key: str,
     context: Context,
@@ -114,20 +116,21 @@ def _utility(
 
 def _sweeps(
     config: FrontierConfig,
-    study: Study,
+    study: FrontierStudy,
     releases: dict[Setting, Release],
     key: str,
     context: Context,
     prefixes: slice,
 ) -> list[tuple[str, Tensor]]:
     """Each prefix's key in the cache, and what it leaks."""
-    model, layers, cut = study.model, study.calibration.layers, config.prefix_tokens
-    rows = model_input(
-        model, study.prefixes.tokens[prefixes, : cut + 1], config.protocol == "centered"
-    )
+    model, layers = study.model, study.calibration.layers
+    tokens = study.prefixes.tokens[prefixes, : config.prefix_tokens + 1]
+    rows = model_input(model, tokens, config.protocol == "centered")
     keys = [content_key("leakage", key, row) for row in rows]
     candidates = Candidates(model, layers, rows.shape[1] - 1)
-    stage = "Sweeping the vocabulary" + " in plain passes" * (not candidates.packs)
+    stage = "Sweeping the vocabulary"
+    if not candidates.packs:
+        stage += " in plain passes"
     context.progress.stage(stage, sum(not context.cache.has(key) for key in keys))
 
     def sweep(row: Tensor) -> dict[str, Tensor]:
@@ -190,7 +193,7 @@ def frontier_checks(anchors: pd.DataFrame, perplexity: float, dtype: str) -> lis
     ]
 
 
-def _prefixes(config: FrontierConfig, study: Study) -> pd.DataFrame:
+def _prefixes(config: FrontierConfig, study: FrontierStudy) -> pd.DataFrame:
     rows = study.prefixes.tokens[:, : config.prefix_tokens + 1].tolist()
     return pd.DataFrame(
         {
@@ -203,7 +206,7 @@ def _prefixes(config: FrontierConfig, study: Study) -> pd.DataFrame:
     )
 
 
-def _spectrum(study: Study) -> pd.DataFrame:
+def _spectrum(study: FrontierStudy) -> pd.DataFrame:
     tables = []
     for layer, statistics in study.calibration.statistics.items():
         values = statistics.gradient_eigen[0].numpy()

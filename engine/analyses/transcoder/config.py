@@ -5,7 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from engine.core.config import CorpusConfig, RunConfig
-from engine.core.fields import Layer, Location, Parent, Shown
+from engine.core.fields import Automatic, Layer, Location, Parent, Shown
+
+TOKENS_PER_FEATURE = 4  # Of training text, at least, where a small corpus settles the sizes.
 
 
 class CltConfig(CorpusConfig):
@@ -31,29 +33,29 @@ class CltConfig(CorpusConfig):
         },
     }
 
-    features: Annotated[int, Shown()] = Field(default=2048, ge=2, le=2**20)
+    features: Annotated[int, Shown(), Automatic()] = Field(default=2048, ge=2, le=2**20)
     """Features per layer."""
-    active: Annotated[int, Shown()] = Field(default=200, ge=1)
+    active: Annotated[int, Shown(), Automatic()] = Field(default=200, ge=1)
     """Active features per token, over all layers together. Each layer gets an equal share."""
-    train_tokens: int = Field(default=81_920, ge=512, le=10**9)
+    train_tokens: Annotated[int, Automatic()] = Field(default=81_920, ge=512, le=10**9)
     """Distinct tokens to train on."""
     epochs: int = Field(default=2, ge=1, le=1000)
     """Passes over the training tokens."""
-    eval_tokens: int = Field(default=12_288, ge=256, le=10**6)
+    eval_tokens: Annotated[int, Automatic()] = Field(default=12_288, ge=256, le=10**6)
     """Held-out tokens, for the error and the features' scores."""
-    intervention_tokens: int = Field(default=1024, ge=64, le=10**6)
+    intervention_tokens: Annotated[int, Automatic()] = Field(default=1024, ge=64, le=10**6)
     """Those of the held-out tokens on which MLPs are replaced and groups of features ablated."""
-    window: int = Field(default=64, ge=4, le=1024)
-    """Tokens per sequence after the BOS, or as many as the model's context allows."""
+    window: Annotated[int, Automatic()] = Field(default=64, ge=4, le=1024)
+    """Tokens per sequence after the BOS."""
     threshold: float = Field(default=0.02, gt=0)
     """The score, in nats, above which a feature is backbone. The page can move it afterwards."""
     min_fires: int = Field(default=10, ge=1)
     """A feature that fires on fewer held-out tokens is unmeasured."""
     code_layer: Layer = "middle"
     """The layer whose support codes are studied: a block number from 0, middle or last."""
-    n_positions: int = Field(default=500, ge=3, le=5000)
+    n_positions: Annotated[int, Automatic()] = Field(default=500, ge=3, le=5000)
     """Held-out prompt positions whose codes are compared."""
-    n_prefixes: int = Field(default=3, ge=0, le=10**4)
+    n_prefixes: Annotated[int, Automatic()] = Field(default=3, ge=0, le=10**4)
     """Held-out prefixes for the margins. Each costs a pass over the whole vocabulary."""
     checkpoint: Location | None = None
     """A folder in circuit-tracer's layout, to assess and store instead of training."""

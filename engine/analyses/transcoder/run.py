@@ -1,7 +1,7 @@
 """A transcoder run: corpus -> training or import -> quality, classes and support codes."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +9,8 @@ import pandas as pd
 import torch
 
 from engine.activations.shards import Shards
-from engine.activations.windows import Part, Windows, cut_windows
+from engine.activations.split import Split
+from engine.activations.windows import Windows
 from engine.analyses.transcoder import codes, interventions
 from engine.analyses.transcoder.checks import clt_checks
 from engine.analyses.transcoder.clt import SquaredError, Transcoder
@@ -17,97 +18,74 @@ from engine.analyses.transcoder.config import CltConfig
 from engine.analyses.transcoder.exchange import read_checkpoint
 from engine.analyses.transcoder.portraits import portrait_tables
 from engine.analyses.transcoder.scores import Firings, feature_table, firings_of
+from engine.analyses.transcoder.text import clt_text, fit_features
 from engine.analyses.transcoder.train import Checkpoints, Recipe, train_transcoder
 from engine.core.cache import content_key
-from engine.core.errors import InputError
 from engine.core.fields import resolve_layers
 from engine.core.limits import require_memory
 from engine.core.outcome import Context, Outcome
+from engine.core.sizing import Sizing
 from engine.model.model import Model
 from engine.model.passes import mlp_gradients, mlp_states
-from engine.model.sites import Shape
-from engine.text.corpus import Corpus, read_corpus
+from engine.text.corpus import corpus_of
 
-VALIDATION_TOKENS = 2048
-HELD_OUT_PER_DOCUMENT = 512
 SCORING_TOKENS = 1024
 BYTES_PER_FIRING = 80
 CACHE_SHARE = 0.6  # Of the cache's cap, for activations. The rest is for checkpoints.
 
 
-@dataclass(frozen=True)
-class Text:
-    held_out: Windows
-    validation: Windows
-    training: Windows
-
-
 @torch.no_grad()
 def run_clt(config: CltConfig, context: Context) -> Outcome:
     context.progress.stage("Reading the text")
-    corpus = read_corpus(config.corpus, config.part, config.text_column)
+    corpus = corpus_of(config)
     context.progress.stage("Loading the model")
     model = context.model
     shape = model.shape(context.cache)
     [code_layer] = resolve_layers([config.code_layer], shape.n_layers, False, "code_layer")
+    sizing = Sizing(config)
+    text = clt_text(sizing, model, corpus, shape)
     if config.checkpoint:
         clt, notes = read_checkpoint(Path(config.checkpoint), model, shape)
-        clt, curve = clt.to(model.device), pd.DataFrame()
-        text = split_corpus(config, model, corpus, shape)
+        clt = clt.to(model.device)
+        curve = pd.DataFrame()
     else:
-        _require_trainable(config, shape)
-        text, notes = split_corpus(config, model, corpus, shape), []
-        clt, curve = train(config, model, text, context)
+        fit_features(sizing, shape)
+        clt, curve = train(sizing.config, model, text, context)
+        notes = []
+    config = sizing.config
     tables = _assess(config, model, clt, text, code_layer, context) | {"clt_curve": curve}
     return Outcome(
-        model.origin(corpus.name, content_key(corpus.documents)),
+        text.origin,
         tables,
         clt_checks(tables, None if config.checkpoint else config.active),
-        corpus.notes + notes,
+        text.notes + sizing.notes + notes,
         {"clt": clt.tensors() | {"signature": model.signature}},
+        sizing.settled,
     )
 
 
-def _require_trainable(config: CltConfig, shape: Shape) -> None:
-    depth, width = shape.n_layers, shape.d_model
-    if {*shape.widths["mlp_in"], *shape.widths["mlp_out"]} != {width}:
-        raise InputError("This model does not expose an MLP in every block.", "model")
-    if not depth <= config.active <= depth * config.features // 2:
-        most = depth * config.features // 2
-        raise InputError(f"Choose from {depth} (one per layer) to {most} (half of all).", "active")
-
-
-def split_corpus(config: CltConfig, model: Model, corpus: Corpus, shape: Shape) -> Text:
-    """Each window has one more token, as its last target."""
-    window = min(config.window, shape.context - 1)
-    sizes = (config.eval_tokens, min(VALIDATION_TOKENS, config.eval_tokens), config.train_tokens)
-    counts = [math.ceil(size / window) for size in sizes]
-    if config.checkpoint:
-        counts[1:] = [0, 0]
-    most = max(1, min(round(HELD_OUT_PER_DOCUMENT / window), counts[0] // 8))
-    parts = [Part(counts[0], most), Part(counts[1], max(1, most // 4))]
-    setting = "train_tokens and eval_tokens"
-    return Text(*cut_windows(model, corpus, window + 1, parts, counts[2], config.seed, setting))
-
-
 def train(
-    config: CltConfig, model: Model, text: Text, context: Context
+    config: CltConfig, model: Model, text: Split, context: Context
 ) -> tuple[Transcoder, pd.DataFrame]:
-    shape, cache, tokens = model.shape(context.cache), context.cache, text.training.tokens[:, :-1]
+    cache = context.cache
+    shape = model.shape(cache)
+    tokens = text.training.tokens[:, :-1]
+    _, validation = text.held_out
     read = partial(mlp_states, model, reads="mlp_in")
     n_cached = CACHE_SHARE * cache.room() / (4 * shape.n_layers * shape.d_model)
     shards = Shards(model, tokens, read, "mlp states", cache, n_cached, compact=True)
     recipe = Recipe(config.features, config.active, config.epochs, config.seed)
-    key = content_key("clt", model.key, tokens, text.validation.tokens, astuple(recipe))
+    key = content_key("clt", model.key, tokens, validation.tokens, astuple(recipe))
     context.progress.stage("Reading a first sample")
-    validation = read(text.validation.tokens[:, :-1])
-    return train_transcoder(shards, validation, recipe, context.progress, Checkpoints(cache, key))
+    pairs = read(validation.tokens[:, :-1])
+    return train_transcoder(shards, pairs, recipe, context.progress, Checkpoints(cache, key))
 
 
 def _assess(
-    config: CltConfig, model: Model, clt: Transcoder, text: Text, code_layer: int, context: Context
+    config: CltConfig, model: Model, clt: Transcoder, text: Split, code_layer: int, context: Context
 ) -> dict[str, pd.DataFrame]:
-    held_out, seed, progress = text.held_out, config.seed, context.progress
+    seed, progress = config.seed, context.progress
+    held_out, _ = text.held_out
     tokens = held_out.tokens[:, :-1]
     firings, error = _score(model, clt, held_out, context)
     features = feature_table(firings, clt.n_features, config.threshold, config.min_fires)
@@ -172,6 +150,5 @@ def _layers(features: pd.DataFrame, error: SquaredError, n_tokens: int) -> pd.Da
 
 def _spread(text: Windows, count: int) -> Windows:
     """Evenly spaced windows, so that they come from as many documents as possible."""
-    count = min(count, len(text.tokens))
     rows = torch.arange(count) * len(text.tokens) // max(1, count)
     return Windows(text.tokens[rows], text.documents[rows])

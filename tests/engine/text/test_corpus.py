@@ -6,14 +6,28 @@ import pandas as pd
 import pytest
 
 from engine import LensConfig
-from engine.activations.windows import SHARED_RUN, Part, cut_windows
 from engine.core.errors import InputError
-from engine.model.model import open_model
 from engine.paths import BUNDLED
-from engine.text.corpus import read_corpus
+from engine.text.corpus import corpus_of, read_corpus
 
 LINES = (BUNDLED / "corpus" / "english.jsonl").read_text(encoding="utf-8").splitlines()
 TEXTS = [" ".join(json.loads(line)["text"].split()) for line in LINES[:60]]
+PYTHON = "".join(
+    f"def area_{n}(sides):\n    if not sides:\n        raise ValueError('a shape needs sides')\n\n"
+    f"    return sum(sides) * {n}\n\n\n"
+    for n in range(80)
+)
+CODE = {
+    "python": PYTHON,
+    "c": "".join(
+        f"int f{n}(int x) {{\n\tif (x < 0) return error_code(x);\n\n}}\n" for n in range(9)
+    ),
+    "yaml": "".join(f"job{n}:\n  image: a long repeated name\n  retry: 2\n\n" for n in range(9)),
+    "lisp": "".join(f"(define (f{n} x)\n  (multiply-by-two (car x)))\n\n" for n in range(9)),
+    "html": "".join(f"<ul>\n  <li>a long repeated item</li>\n</ul>{n}\n\n" for n in range(9)),
+    "after prose": "\n\n".join(textwrap.fill(text, 70) for text in TEXTS) + "\n\n" + PYTHON,
+    "fenced": f"{TEXTS[0]}\n\n```\n  make  all\n```\n",
+}
 
 
 def written(tmp_path, name, text):
@@ -54,41 +68,83 @@ def test_the_bundled_corpus_is_named_model_generated_and_holds_no_addresses():
     assert len(text) > 1.6e6 and not re.search(r"@|https?:|\d{3}-\d{4}", text)
 
 
-def test_parts_share_no_document_and_no_run_of_tokens(tiny, tmp_path):
-    """Each text comes twice, behind different words, so that no copy is exact."""
-    copies = [f"{'Again, ' * n}{text}" for n in (0, 1) for text in TEXTS]
-    corpus = read_corpus(written(tmp_path, "a.txt", "\n".join(copies)))
-    model = open_model(tiny(), None, LensConfig())
-    test, train = cut_windows(model, corpus, 40, [Part(30, 6)], 1200, 0, "")
-    runs = [
-        set(map(tuple, w.tokens.unfold(1, SHARED_RUN, 1).flatten(0, 1).tolist()))
-        for w in (test, train)
-    ]
-    assert not runs[0] & runs[1] and not set(test.documents.tolist()) & set(
-        train.documents.tolist()
-    )
-    assert len(train.tokens.unique(dim=0)) == 1200 and len(test.documents.unique()) == 5
-    assert cut_windows(model, corpus, 40, [Part(30, 6)], 5, 0, "")[0].tokens.equal(test.tokens)
-
-
-def test_a_small_corpus_is_refused_with_a_size_that_is_enough(tiny, tmp_path):
-    model = open_model(tiny(), None, LensConfig())
-    small = read_corpus(written(tmp_path, "small.txt", "\n".join(TEXTS[:6] * 50)))
-    with pytest.raises(InputError, match="has [0-9,]+ tokens.*lower train_tokens") as caught:
-        cut_windows(model, small, 64, [Part(8, 4)], 200, 0, "train_tokens")
-    has, needed = (int(n.replace(",", "")) for n in re.findall(r"\d[\d,]+", str(caught.value)))
-    enough = read_corpus(written(tmp_path, "enough.txt", "\n".join(TEXTS[: 6 * needed // has + 1])))
-    assert len(cut_windows(model, enough, 64, [Part(8, 4)], 200, 0, "")[1].tokens) == 200
-
-
-def test_shifted_copies_do_not_count_as_more_text(tiny, tmp_path):
-    looped = read_corpus(written(tmp_path, "loop.txt", " ".join(TEXTS[:8] * 60)))
-    with pytest.raises(InputError, match="does not repeat"):
-        cut_windows(open_model(tiny(), None, LensConfig()), looped, 64, [], 500, 0, "")
-
-
 def test_an_empty_or_missing_corpus_is_named(tmp_path):
     with pytest.raises(InputError, match="empty.txt has no text"):
         read_corpus(written(tmp_path, "empty.txt", "\n \n"))
     with pytest.raises(InputError, match="no file at"):
         read_corpus("typo.txt")
+
+
+def test_a_linked_table_is_read_and_named_by_its_link(tmp_path):
+    blob = written(tmp_path, "3fa9c1", "\n".join(json.dumps({"text": text}) for text in TEXTS))
+    (tmp_path / "train.jsonl").symlink_to(blob)
+    corpus = corpus_of(LensConfig(corpus=str(tmp_path / "train.jsonl")))
+    assert corpus.name == "train.jsonl" and "\n".join(corpus.documents) == "\n".join(TEXTS)
+    with pytest.raises(InputError, match="holds JSON records"):
+        read_corpus(blob)
+
+
+def test_the_encoding_setting_reaches_files_and_tables(tmp_path):
+    for name in ("a.txt", "a.csv"):
+        (tmp_path / name).write_text("text\nUn café crème\nUne île", encoding="cp1252")
+        corpus = corpus_of(LensConfig(corpus=str(tmp_path / name), encoding="cp1252"))
+        assert "café crème" in corpus.documents[0]
+
+
+@pytest.mark.parametrize("between", ["\n<|endoftext|>\n", "<|endoftext|>", "<|end_of_text|>\n"])
+def test_a_separator_ends_a_document(tmp_path, between):
+    stories = [f"Story {n} begins.\nAnd so it ends, as every story does." for n in range(300)]
+    corpus = read_corpus(written(tmp_path, "a.txt", between.join(stories)))
+    assert corpus.documents == stories and "299 separator" in corpus.notes[0]
+
+
+@pytest.mark.parametrize("kind", CODE)
+def test_code_in_a_text_file_stays_as_it_is(tmp_path, kind):
+    corpus = read_corpus(written(tmp_path, "a.txt", CODE[kind]))
+    assert "".join(corpus.documents) == CODE[kind].rstrip()
+
+
+def test_indented_verse_is_not_taken_for_code(tmp_path):
+    verse = "  The boats (so few) come home;\n    the _tide_ goes out;\n" * 6
+    wrapped = "\n\n".join(textwrap.fill(text, 70) for text in TEXTS)
+    notes = read_corpus(written(tmp_path, "a.txt", f"{verse}\n{wrapped}")).notes
+    assert notes == ["Joined hard-wrapped lines into paragraphs."]
+
+
+def test_code_in_a_table_stays_as_it_is(tmp_path):
+    lines = "\n".join(json.dumps({"text": line}) for line in PYTHON.split("\n"))
+    assert "".join(read_corpus(written(tmp_path, "a.jsonl", lines)).documents) == PYTHON.rstrip()
+    methods = [f"    def size_{n}(self):\n        return len(self)" for n in range(9)]
+    table = pd.DataFrame({"text": methods}).to_csv(index=False)
+    assert read_corpus(written(tmp_path, "a.csv", table)).documents == ["\n".join(methods)]
+
+
+def test_a_folder_of_source_files_is_a_corpus(tmp_path):
+    written(tmp_path, "a.py", PYTHON[:1000])
+    written(tmp_path, "b.c", CODE["c"])
+    written(tmp_path, "logo.png", "")
+    written(tmp_path, ".hidden.py", "secret = 1")
+    corpus = read_corpus(str(tmp_path))
+    assert corpus.documents == [f"{PYTHON[:1000].rstrip()}\n{CODE['c'].rstrip()}"]
+    assert "Left out 1 file(s) of other kinds: '.png'." in corpus.notes
+
+
+IDS = [list(range(n, n + 32)) for n in range(20)]
+CHATS = [[{"role": "user", "content": f"What is {n} and one?"}] for n in range(20)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.jsonl", pd.DataFrame({"input_ids": IDS}).to_json(lines=True, orient="records"), "ids"),
+        ("a.csv", pd.DataFrame({"text": IDS}).to_csv(index=False), "ids"),
+        ("a.txt", "\n".join(" ".join(map(str, ids)) for ids in IDS), "ids"),
+        ("a.jsonl", pd.DataFrame({"chat": CHATS}).to_json(lines=True, orient="records"), "convers"),
+        ("a.csv", pd.DataFrame({"text": CHATS}).to_csv(index=False), "convers"),
+        ("a.txt", "\n".join(map(json.dumps, CHATS)), "convers"),
+    ],
+    ids=range(6),
+)
+def test_token_ids_and_conversations_are_refused(tmp_path, name, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_corpus(written(tmp_path, name, text))

@@ -15,9 +15,10 @@ from torch.nn.functional import cross_entropy, kl_div
 import engine
 from engine.activations.windows import Windows
 from engine.analyses.transcoder import codes as support
-from engine.analyses.transcoder.run import split_corpus
+from engine.analyses.transcoder.text import clt_text
 from engine.cli.main import main
 from engine.core.errors import InputError
+from engine.core.sizing import Sizing
 from engine.model import candidates
 from engine.model.passes import mlp_states
 from engine.store.queries import run_tables
@@ -52,8 +53,8 @@ def saved(clt, folder, hook="mlp.hook_in", **config):
 
 def held_out(folder, context, **changes):
     config, model = engine.CltConfig(model=folder, **SMALL | changes), opened(folder)
-    text = split_corpus(config, model, read_corpus("english"), model.shape(context.cache))
-    return model.with_bos(text.held_out.tokens)
+    text = clt_text(Sizing(config), model, read_corpus("english"), model.shape(context.cache))
+    return model.with_bos(text.held_out[0].tokens)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
