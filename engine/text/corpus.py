@@ -17,7 +17,7 @@ from engine.text.corpus_files import (
 )
 from engine.text.corpus_layout import holds_code, is_hard_wrapped, kind_of_records
 from engine.text.labelled import choose_text_column
-from engine.text.tables import MAX_BYTES, listing, read_table, read_text
+from engine.text.tables import MAX_BYTES, fold, listing, read_table, read_text
 
 SHORTEST_DOCUMENT = 2000  # Characters. Shorter texts are joined to their neighbours.
 FEWEST_DOCUMENTS = 200  # A text longer than this share of the corpus is cut into passages.
@@ -142,28 +142,32 @@ def _table_texts(
 ) -> list[str]:
     """One text for each row. Rows that are the lines of a program are one text."""
     expected = [text_column] if text_column else []
-    table = read_table(source, part, expected, encoding)
+    table = read_table(source, part, expected, encoding, trim=False)
+    if not text_column and "text" not in map(fold, table.columns.keys() - table.structured):
+        for name in sorted(table.structured):  # Another column may hold only a title or an id.
+            if kind_of_records(table.columns[name]) != "JSON records":
+                _refuse_records(f"Column {name!r}", table.columns[name])
     column = choose_text_column(table, text_column)
     cells = table.columns[column]
     if not text_column:
         _refuse_records(f"Column {column!r}", cells)
-    sample = cells[:: max(1, len(cells) // 1000)]
-    is_code = holds_code("\n".join(cell[:2000] for cell in sample))
-    if is_code and table.trimmed:
-        table = read_table(source, part, expected, encoding, trim=False)
-        cells = table.columns[choose_text_column(table, text_column)]
     notes += table.notes
-    if is_code and not any("\n" in cell.rstrip() for cell in cells):
+    sample = cells[:: max(1, len(cells) // 1000)]
+    if holds_code("\n".join(cell[:2000] for cell in sample)):
+        if any("\n" in cell.rstrip() for cell in cells):
+            return cells
         notes.append(KEPT_CODE)
         return ["\n".join(cell.rstrip("\n") for cell in cells)]
+    if table.separator or source.lower().endswith(".xlsx"):  # Cells there pick up stray spaces.
+        return [cell.strip() for cell in cells]
     return cells
 
 
 def _refuse_records(what: str, texts: list[str]) -> None:
     if kind := kind_of_records(texts):
         raise InputError(
-            f"{what} holds {kind}, not text. Give the text itself, or a table such as a .jsonl "
-            "file, and name its text column.",
+            f"{what} holds {kind}, and a corpus is plain text. Give the text itself, in a file or "
+            "in the column that text_column names. A table needs its suffix, such as .jsonl.",
             "corpus",
         )
 

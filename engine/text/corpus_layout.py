@@ -21,7 +21,7 @@ CODE_LINE = re.compile(
 )
 # The start of a record that a program wrote, and what such a record holds.
 RECORDS = {
-    "token ids": re.compile(r"\[?\s*\d+([, ]\s*\d+){7,},?\s*\]?\s*$"),
+    "token ids": re.compile(r"\[[\d,\s]+\]$|\d+(,? ?\b\d+){7,}$"),
     "conversations": re.compile(r"""\[\s*\{\s*["'](role|content|from|value)["']\s*:"""),
     "JSON records": re.compile(r"""\{\s*"[^"\n]+"\s*:.*\}\s*$"""),
 }

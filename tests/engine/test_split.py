@@ -111,7 +111,7 @@ def test_shifted_copies_do_not_count_as_more_text(model, tmp_path):
 
 @pytest.fixture
 def book(tmp_path):
-    return written(tmp_path, "book.txt", "\n".join(TEXTS[:14]))
+    return written(tmp_path, "book.txt", "\n".join(TEXTS[:45]))
 
 
 @pytest.mark.parametrize("preset", ["quick", "paper"])

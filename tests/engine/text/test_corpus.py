@@ -142,8 +142,9 @@ CHATS = [[{"role": "user", "content": f"What is {n} and one?"}] for n in range(2
         ("a.jsonl", pd.DataFrame({"chat": CHATS}).to_json(lines=True, orient="records"), "convers"),
         ("a.csv", pd.DataFrame({"text": CHATS}).to_csv(index=False), "convers"),
         ("a.txt", "\n".join(map(json.dumps, CHATS)), "convers"),
+        ("a.csv", pd.DataFrame({"title": TEXTS[:20], "turns": CHATS}).to_csv(), "convers"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_token_ids_and_conversations_are_refused(tmp_path, name, text, cause):
     with pytest.raises(InputError, match=cause):
