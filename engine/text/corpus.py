@@ -16,8 +16,9 @@ from engine.text.corpus_files import (
     visible_files,
 )
 from engine.text.corpus_layout import holds_code, is_hard_wrapped, kind_of_records
+from engine.text.files import MAX_BYTES, read_text, suffix_of
 from engine.text.labelled import choose_text_column
-from engine.text.tables import MAX_BYTES, fold, listing, read_table, read_text
+from engine.text.tables import fold, listing, read_table
 
 SHORTEST_DOCUMENT = 2000  # Characters. Shorter texts are joined to their neighbours.
 FEWEST_DOCUMENTS = 200  # A text longer than this share of the corpus is cut into passages.
@@ -50,7 +51,7 @@ def read_corpus(
         source, path, encoding = str(BUNDLED_FILE), BUNDLED_FILE, "utf-8"
     notes: list[str] = []
     files = visible_files(path) if path.is_dir() and not (text_column or part) else []
-    is_text_file = path.is_file() and path.suffix.lower() in (*PLAIN_SUFFIXES, *SOURCE_SUFFIXES, "")
+    is_text_file = path.is_file() and suffix_of(path) in (*PLAIN_SUFFIXES, *SOURCE_SUFFIXES, "")
     if text_files(files):
         texts = _folder_texts(name, files, encoding, notes)
     elif is_text_file and not text_column:
@@ -121,7 +122,7 @@ def _folder_texts(name: str, files: list[Path], encoding: str, notes: list[str])
 def _file_texts(path: Path, encoding: str, notes: list[str]) -> list[str]:
     """A file's lines or paragraphs. A file with code or separators is one text."""
     text = read_text(path, encoding)
-    if path.suffix.lower() in SOURCE_SUFFIXES:
+    if suffix_of(path) in SOURCE_SUFFIXES:
         return [text]
     _refuse_records(path.name, text[: 10**6].split("\n")[:-1])
     if holds_code(text):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from engine.core.config import CorpusConfig
 from engine.paths import BUNDLED, BUNDLED_CORPUS
+from engine.text.files import suffix_of
 
 BUNDLED_FILE = BUNDLED / "corpus" / "english.jsonl"
 PLAIN_SUFFIXES = (".txt", ".md", ".text", ".raw")
@@ -36,8 +37,8 @@ def text_files(files: list[Path]) -> list[Path]:
 
     A dataset's tables come with a README, a licence and perhaps one script that loads them.
     """
-    prose = [file for file in files if file.suffix.lower() in PLAIN_SUFFIXES]
-    source = [file for file in files if file.suffix.lower() in SOURCE_SUFFIXES]
+    prose = [file for file in files if suffix_of(file) in PLAIN_SUFFIXES]
+    source = [file for file in files if suffix_of(file) in SOURCE_SUFFIXES]
     has_prose = any(file.stem.lower() not in ("readme", "license") for file in prose)
     has_other_files = len(prose) + len(source) < len(files)
     if has_prose or len(source) > 1 or (source and not has_other_files):

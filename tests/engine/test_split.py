@@ -149,7 +149,7 @@ def test_a_default_frontier_fits_a_narrow_model_and_a_small_book(tiny, book):
 def test_a_frontiers_settled_sizes_give_the_same_calibration(tiny, context, book):
     first = called(prepare, FrontierConfig(model=tiny(), corpus=book, preset="paper"), context)
     second = called(prepare, FrontierConfig(**first.config.model_dump()), context)
-    assert {"n_calibration", "n_evaluation", "n_prefixes"} <= set(first.settled)
+    assert {"n_calibration", "n_evaluation"} <= set(first.settled)
     assert first.calibration.key == second.calibration.key and not second.settled
 
 

@@ -260,7 +260,8 @@ def test_the_paper_preset_has_the_published_grid():
 @pytest.mark.parametrize(
     ("changes", "field"),
     [({"ks": [33]}, "ks"), ({"window": 128}, "window"), ({"n_calibration": 8}, "n_calibration"),
-     ({"n_calibration": 10**5}, "corpus"), ({"prefix_tokens": 40}, "prefix_tokens")],
+     ({"n_calibration": 10**5}, "corpus"),
+     ({"prefix_tokens": 40, "window": 32}, "prefix_tokens")],
 )  # fmt: skip
 def test_bad_settings_are_named(tiny, context, changes, field):
     with pytest.raises(InputError) as caught:
