@@ -1,8 +1,10 @@
 """A run outside the dashboard: its charts for a notebook, and one HTML file that opens offline."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from html import escape
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -10,10 +12,11 @@ import pandas as pd
 from dashboard.charts import files, frontier, graph, lens, neurons, probes, transcoder
 from engine.analyses.privacy.report import USEFUL_KL
 from engine.core.fields import layer_name
-from engine.store import folders, queries
+from engine.core.outcome import StoredRun
+from engine.store import archive, folders, portable, queries
 from engine.store.report import run_text
 
-Tables = dict[str, pd.DataFrame]
+Tables = Mapping[str, pd.DataFrame]
 Charts = Iterator[tuple[str, Any]]
 MOST_CURVES = 24
 PAGE = """<!doctype html>
@@ -34,31 +37,33 @@ svg {{ max-width: 100%; height: auto }}
 
 def run_charts(run_id: str) -> dict[str, Any]:
     """A run's Altair charts, by title. A notebook draws one that ends a cell."""
-    folder = queries.find_folder(run_id)
-    kind = folders.read_manifest(folder)["kind"]
-    return dict(_CHARTS[kind](queries.run_tables(folder.name, kind)))
+    run = queries.load_run(run_id)
+    return dict(_CHARTS[run.manifest["kind"]](run.tables))
 
 
 def html_report(run_id: str) -> str:
     """The run and its follow-ups: charts, results, self-checks, settings and command."""
     run_id = queries.find_folder(run_id).name
-    sections = map(_section, [run_id, *reversed(queries.follow_ups(run_id))])
+    sections = []
+    with TemporaryDirectory() as scratch:
+        for each in [run_id, *reversed(queries.follow_ups(run_id))]:
+            portable.copy_without_paths(queries.find_folder(each), Path(scratch, each))
+            sections.append(_section(folders.stored_at(Path(scratch, each))))
     return PAGE.format(title=escape(run_id), body="\n".join(sections))
 
 
-def _section(run_id: str) -> str:
-    folder = queries.find_folder(run_id)
-    manifest, tables = folders.read_manifest(folder), folders.read_tables(folder)
-    own = tables["annotations"].iloc[0] if "annotations" in tables else {"name": "", "note": ""}
+def _section(run: StoredRun) -> str:
+    manifest = run.manifest
+    name, note = archive.annotation_of(run)
     figures = (
         f"<figure><figcaption>{escape(title)}</figcaption>{files.svg(chart)}</figure>"
-        for title, chart in run_charts(run_id).items()
+        for title, chart in _CHARTS[manifest["kind"]](run.tables)
     )
     return (
-        f"<h1>{escape(own['name'] or run_id)}</h1><p>{escape(own['note'])}</p>"
+        f"<h1>{escape(name or run.id)}</h1><p>{escape(note)}</p>"
         f"<pre>{escape(manifest['command'])}</pre>{''.join(figures)}"
-        f"<pre>{escape(run_text(manifest, tables))}</pre><details><summary>Settings, weights and "
-        f"versions</summary><pre>{escape(json.dumps(manifest, indent=2))}</pre></details>"
+        f"<pre>{escape(run_text(manifest, run.tables))}</pre><details><summary>Settings, weights "
+        f"and versions</summary><pre>{escape(json.dumps(manifest, indent=2))}</pre></details>"
     )
 
 

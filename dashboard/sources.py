@@ -1,13 +1,13 @@
 """Naming the model of a run, and naming or uploading its input files."""
 
-import re
 from pathlib import Path
 
 import streamlit as st
-import xxhash
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from engine import paths
+from dashboard.messages import problem
+from engine.core.errors import LayerscopeError
+from engine.store import uploads
 from engine.text.tables import SUFFIXES
 from engine.text.treebank import TREEBANK_SUFFIXES
 
@@ -42,26 +42,32 @@ def source_widget(
 ) -> str:
     """One of those offered, a typed path or dataset name, or the path of an upload."""
     choice = st.container()
+    resets = st.session_state.setdefault(f"{key}-resets", 0)  # A new key empties the uploader.
     upload = st.file_uploader(
-        f"Upload {label.lower()}", type=suffixes, key=f"{key}-upload", label_visibility="collapsed"
+        f"Upload {label.lower()}",
+        type=suffixes,
+        key=f"{key}-upload-{resets}",
+        label_visibility="collapsed",
     )
+    kept = None
+    try:
+        kept = _keep(upload.file_id, upload) if upload else None
+    except LayerscopeError as error:
+        problem(str(error), "Not uploaded")
+    if kept and not kept.exists():  # It was deleted with its run.
+        st.session_state[f"{key}-resets"] += 1
+        st.rerun()
     with choice:
-        if upload is None:
+        if kept is None:
             return name_widget(label, default, offered, key=key, help=help)
-        st.text_input(label, upload.name, disabled=True, help=help)
-    return _keep(upload.file_id, upload)
+        st.text_input(label, kept.name, disabled=True, help=help)
+    return str(kept)
 
 
 @st.cache_data(show_spinner=False, max_entries=20)
-def _keep(file_id: str, _upload: UploadedFile) -> str:
-    """Save an upload in the store, so that the run's command can be repeated."""
-    content = _upload.getvalue()
-    folder = paths.folder("uploads") / xxhash.xxh3_64_hexdigest(content)
-    folder.mkdir(exist_ok=True)
-    name = Path(re.sub(r"[/\\:\x00-\x1f]", "_", _upload.name))
-    path = folder / f"{name.stem[:60]}{name.suffix}"
-    paths.replace_file(path, content)
-    return str(path)
+def _keep(file_id: str, _upload: UploadedFile) -> Path:
+    """Save an upload in the store, once."""
+    return uploads.keep(_upload.name, _upload.getvalue())
 
 
 def version_of(source: str) -> int:

@@ -31,7 +31,11 @@ def data_of(chart: Any) -> pd.DataFrame:
     parts = list({id(table): table for table in _tables(chart)}.values())
     if len(parts) == 1:
         return parts[0]
-    numbered = [table.assign(chart_part=n) for n, table in enumerate(parts)]
+    numbered = []
+    for n, table in enumerate(parts):
+        # Where another part lacks one of these columns, plain integers would turn into floats.
+        whole = dict.fromkeys(table.select_dtypes("integer"), "Int64")
+        numbered.append(table.astype(whole).assign(chart_part=n))
     return pd.concat(numbered, ignore_index=True)
 
 

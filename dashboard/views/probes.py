@@ -123,7 +123,7 @@ def _details(run: Run, fit: pd.Series) -> None:
     )
     splits, classes = run.tables["probe_splits"], run.tables["probe_feature_classes"]
     splits = splits[(splits[place] == fit[place]).all(axis=1)]
-    score = SCORES.get(run.config.get("selector", "mean_difference"), "its F statistic")
+    score = SCORES.get(run.config["selector"], "its F statistic")
     remarks = [
         f"A {noun}'s score is {score}.",
         search_sentence(run.tables["probe_searches"]),

@@ -15,7 +15,7 @@ from dashboard.panels.exports import export_buttons
 from dashboard.run_page import load_run, stored_runs
 from dashboard.sidebar import start_from
 from engine.core.errors import LayerscopeError
-from engine.jobs import records
+from engine.jobs import deletion
 from engine.store import archive, editing, queries
 from engine.store.comparison import differences, incomparable
 
@@ -63,16 +63,19 @@ def page() -> None:
 
 def _import() -> None:
     upload = st.file_uploader("A run archive", type=".zip")
-    if upload and st.session_state.get("imported") != upload.file_id:
+    if upload is None:
+        return
+    file_id, sentences = st.session_state.get("imported", (None, []))
+    if file_id != upload.file_id:
         try:
-            archive.import_runs(upload)
+            sentences = [each.sentence for each in archive.import_archive(upload).values()]
         except (LayerscopeError, OSError) as error:
             problem(str(error), "Not imported")
             return
-        st.session_state["imported"] = upload.file_id
+        st.session_state["imported"] = (upload.file_id, sentences)
         st.rerun()
-    if upload:
-        st.success("Its runs are in the list.")
+    st.success("Its runs are in the list.")
+    st.text("\n".join(sentences))
 
 
 def _one(run: pd.Series) -> None:
@@ -81,8 +84,12 @@ def _one(run: pd.Series) -> None:
     with left.form(f"annotate-{run_id}"):
         name, note = st.text_input("Name", run["name"]), st.text_area("Note", run["note"])
         if st.form_submit_button("Save name and note"):
-            editing.annotate(run_id, name, note)
-            st.rerun()
+            try:
+                editing.annotate(run_id, name, note)
+            except LayerscopeError as error:
+                problem(str(error), "Not saved")
+            else:
+                st.rerun()
     with right:
         st.code(run["command"], language=None, wrap_lines=True)
         with st.container(horizontal=True):
@@ -100,13 +107,12 @@ def _one(run: pd.Series) -> None:
 @st.dialog("Delete this run?")
 def _confirm_deletion(run_id: str) -> None:
     others = queries.follow_ups(run_id)
-    st.text(
-        f"{run_id}{f' and its {len(others)} follow-up(s)' * bool(others)} will be gone for good."
-    )
+    doomed = f"{run_id} and its {len(others)} follow-up(s)" if others else run_id
+    st.text(f"{doomed} will be gone for good, with any upload that no other run uses.")
     if st.button("Delete for good", type="primary"):
         try:
-            records.delete(run_id)
-        except LayerscopeError as error:
+            deletion.delete(run_id)
+        except (LayerscopeError, OSError) as error:
             problem(str(error), "Not deleted")
         else:
             st.rerun()

@@ -55,7 +55,8 @@ def page() -> None:
 def _result(rows: pd.DataFrame, more: bool) -> None:
     st.dataframe(rows, hide_index=True)
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.caption(f"{'The first ' * more}{len(rows):,} row(s).", width="stretch")
+        count = f"{len(rows):,} row(s)."
+        st.caption(f"The first {count}" if more else count, width="stretch")
         st.download_button("CSV", partial(inert_csv, rows), "query.csv", on_click="ignore")
         parquet = partial(rows.to_parquet, index=False)
         st.download_button("Parquet", parquet, "query.parquet", on_click="ignore")

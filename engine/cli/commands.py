@@ -12,7 +12,7 @@ from typing import Any
 from engine import paths
 from engine.core.errors import LayerscopeError
 from engine.core.spreadsheet import inert
-from engine.jobs import records
+from engine.jobs import deletion, records
 from engine.store import archive, editing, folders, queries
 
 
@@ -36,8 +36,8 @@ def show(run: str, /) -> None:
     if jobs and jobs[0].state != "done":
         print(job_text(jobs[0]))
         return
-    folder = queries.find_folder(run)
-    print(run_text(folders.read_manifest(folder), folders.read_tables(folder)))
+    stored = queries.load_run(run)
+    print(run_text(stored.manifest, stored.tables))
 
 
 def cancel(job: str, /) -> None:
@@ -55,7 +55,7 @@ def delete(run: str, /) -> None:
     Args:
         run: A run id, or the start of one.
     """
-    print(f"Deleted {', '.join(records.delete(run))}.")
+    print(f"Deleted {', '.join(deletion.delete(run))}.")
 
 
 def sql(query: str, /, spreadsheet: bool = False) -> None:
@@ -72,7 +72,7 @@ def sql(query: str, /, spreadsheet: bool = False) -> None:
         )
         writer = csv.writer(sys.stdout, lineterminator="\n", quoting=quoting)
         writer.writerow(map(inert, row) if spreadsheet else row)
-    if waiting := folders.waiting():
+    if paths.writable() and (waiting := folders.waiting()):
         logging.warning("%d run(s) are left out while another program reads.", len(waiting))
 
 
@@ -103,7 +103,9 @@ def export(run: str, file: Path | None = None, /) -> None:
             report.write(html_report(run).encode())
     else:
         archive.export_run(run, file)
-        if parent := folders.read_manifest(queries.find_folder(run))["parent_id"]:
+        packed = {x.name: folders.read_manifest(x) for x in archive.run_folders(run)}
+        parents = {x for manifest in packed.values() for x in manifest["parents"].values()}
+        for parent in sorted(parents - set(packed)):
             print(f"It was made from {parent}. To repeat it elsewhere, export that too.")
     print(f"Wrote {file}.")
 
@@ -114,11 +116,11 @@ def import_(file: Path, /) -> None:
     Args:
         file: The archive.
     """
-    from engine.store.report import command_text
+    from engine.store.report import command_text, printable
 
-    for run, new in archive.import_runs(file).items():
-        print(f"Imported {run}." if new else f"{run} is here already.")
-        print(command_text(folders.read_manifest(queries.find_folder(run))))
+    for run, arrival in archive.import_archive(file).items():
+        print(printable(arrival.sentence))
+        print(command_text(queries.load_run(run).manifest))
 
 
 def grid(file: Path, /, scheduler: str | None = None, plan: bool = False) -> None:
@@ -179,7 +181,7 @@ def export_graph(run: str, /) -> None:
     from engine.analyses.transcoder.neuronpedia import graph_json
 
     stored = queries.stored_run(run, "graph")
-    print(graph_json(stored.id, stored.manifest["model"], stored.tables()))
+    print(graph_json(stored.id, stored.manifest["model"], stored.tables))
 
 
 def dashboard(port: int | None = None) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +35,7 @@ class Analysis:
     tables: dict[str, str]  # Each table's SQL columns, less run_id.
     run: Callable[[Any, Context], Outcome]
     cost: Callable[[Any, Sizes], Cost]
-    report: Callable[[dict[str, DataFrame]], str]  # The results as text.
+    report: Callable[[Mapping[str, DataFrame]], str]  # The results as text.
     # Does part i of n of a run's work for a cluster, and returns the cache keys that it filled.
     share: Callable[[Any, Context, int, int], list[str]] | None = None
     follow_up: bool = False  # It is shown, exported and deleted with the run that it builds on.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,7 @@ class StoredRun:
     id: str
     manifest: dict[str, Any]
     artifact: Callable[[str], dict[str, Tensor] | None]
-    tables: Callable[..., dict[str, DataFrame]]  # Those that are named, or all.
+    tables: Mapping[str, DataFrame]  # Every table of its kind, read when first asked for.
     parents: Callable[[], dict[str, StoredRun]] = dict  # By the field that names each.
 
     def require_same_data(self, origin: Origin, field: str) -> None:

@@ -1,5 +1,8 @@
-"""Text that stays text when a CSV file is opened in a spreadsheet."""
+"""CSV files whose values are whole, and whose text stays text in a spreadsheet."""
 
+import csv
+import io
+import json
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +18,22 @@ def inert(cell: Any) -> Any:
 
 
 def inert_csv(table: "pd.DataFrame") -> str:
-    """With this line ending, a carriage return in a cell is quoted and cannot start a row."""
-    return (
-        table.astype(object)
-        .map(inert)
-        .rename(columns=inert)
-        .to_csv(index=False, lineterminator="\r\n")
-    )
+    """A table as CSV. A list or a struct is written as JSON, and a missing value as nothing."""
+    text = io.StringIO()
+    # With this line ending, a carriage return in a cell is quoted and cannot start a row.
+    writer = csv.writer(text, lineterminator="\r\n")
+    writer.writerow(map(inert, table.columns))
+    for row in table.astype(object).where(table.notna(), None).to_numpy():
+        writer.writerow(map(_cell, row))
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0):
+        return json.dumps(value, ensure_ascii=False, default=_plain)
+    return inert(value)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy array or number as Python's own, and any other value as text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)

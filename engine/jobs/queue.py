@@ -4,8 +4,9 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
 from engine import paths
 from engine.core.config import RunConfig
@@ -24,13 +25,20 @@ def submit(config: RunConfig) -> Job:
 def watch() -> list[Job]:
     """The recent jobs. If some are queued behind a worker that died, another is started."""
     jobs = list_jobs()
-    if any(job.state == "queued" for job in jobs):
+    if paths.writable() and any(job.state == "queued" for job in jobs):
         _ensure_worker()
     return jobs
 
 
 def worker_lock() -> BaseFileLock:
-    return FileLock(paths.home() / "worker.lock")
+    return paths.lock(paths.home() / "worker.lock")
+
+
+def worker_log() -> Path:
+    """The worker's output. A worker.log from before any worker ran here is the user's own."""
+    usual = paths.home() / "worker.log"
+    taken = usual.exists() and not Path(worker_lock().lock_file).exists()
+    return paths.beside(usual) if taken or paths.beside(usual).exists() else usual
 
 
 def worker_command() -> list[str]:
@@ -47,10 +55,12 @@ def _worker_alive() -> bool:
 
 def _ensure_worker() -> None:
     """Start a worker if there is none. Callers take turns and wait for it, so only one starts."""
-    with FileLock(paths.home() / "worker-start.lock"):
+    with paths.lock(paths.home() / "worker-start.lock"):
+        log_path = worker_log()
         if _worker_alive():
             return
-        with (paths.home() / "worker.log").open("ab") as log:
+        log_path.touch(paths.PRIVATE_FILE)
+        with log_path.open("ab") as log:
             process = subprocess.Popen(
                 worker_command(),
                 cwd=paths.home(),

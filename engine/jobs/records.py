@@ -1,4 +1,4 @@
-"""Job state, in files outside the database: `jobs/<id>.json`, `<id>.lock` and `<id>.cancel`.
+"""Job state, in files outside the database: `jobs/<id>.json`, `.lock`, `.cancel` and `.keys`.
 
 Whoever runs a job holds its lock. The system frees the lock when that process dies, so a dead job
 cannot go on reading "running". A job's id becomes its run's id.
@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 
 from engine import paths
@@ -19,7 +19,7 @@ from engine.core.config import RunConfig
 from engine.core.errors import InputError
 from engine.core.fields import Parent
 from engine.jobs.lineage import pin_parents
-from engine.store import editing, folders, queries
+from engine.store import folders, queries
 
 KEPT_ENDED_JOBS = 30
 GRID = "grid"  # The kind of the job that stands for a whole grid.
@@ -47,6 +47,7 @@ class Job(BaseModel):
 
     @classmethod
     def named(cls, kind: str, config: dict[str, Any]) -> "Job":
+        paths.require_writable()
         for old in [job for job in list_jobs() if not job.live][KEPT_ENDED_JOBS:]:
             old.forget()
         return cls(id=new_id(kind), kind=kind, config=config)
@@ -64,14 +65,19 @@ class Job(BaseModel):
     def cancel_requested(self) -> bool:
         return self._file("cancel").exists()
 
+    @property
+    def cache_log(self) -> Path:
+        """The file that lists the cache entries which the job has used."""
+        return self._file("keys")
+
     def lock(self) -> BaseFileLock:
-        return FileLock(self._file("lock"))
+        return paths.lock(self._file("lock"))
 
     def save(self) -> None:
         paths.replace_file(self._file("json"), self.model_dump_json().encode())
 
     def forget(self) -> None:
-        for suffix in ("json", "lock", "cancel"):
+        for suffix in ("keys", "lock", "cancel", "json"):
             self._file(suffix).unlink(missing_ok=True)
 
     def _file(self, suffix: str) -> Path:
@@ -82,40 +88,30 @@ def list_jobs() -> list[Job]:
     """Every recent job in its true state, newest first."""
     jobs = []
     for path in paths.folder("jobs").glob("*.json"):
-        with suppress(FileNotFoundError, ValidationError):  # Forgotten meanwhile, or cut short.
-            jobs.append(_read(path))
+        with suppress(OSError, ValidationError):  # Forgotten meanwhile, or a file of the user's.
+            job = Job.model_validate_json(path.read_bytes())
+            if job.id == path.stem and job.model_fields_set == set(Job.model_fields):
+                jobs.append(_in_true_state(job))
     return sorted(jobs, key=lambda job: -job.created)
 
 
 def cancel(text: str) -> Job:
     """Ask the live job whose id starts with `text` to stop."""
+    paths.require_writable()
     matches = [job for job in list_jobs() if job.live and job.id.startswith(text)]
     if len(matches) != 1:
         raise InputError(f"{len(matches)} queued or running jobs start with {text!r}.")
-    matches[0]._file("cancel").touch()
+    matches[0]._file("cancel").touch(paths.PRIVATE_FILE)
     return matches[0]
 
 
-def delete(text: str) -> list[str]:
-    """Remove the run whose id starts with `text`, with its follow-ups and their jobs."""
-    run_id, jobs = queries.find_run(text), list_jobs()
-    for job in jobs:
-        if job.live and run_id in job.parent_ids:
-            raise InputError(f"{run_id} cannot be deleted while the job {job.id} uses it.")
-    deleted = editing.delete_run(run_id)
-    for job in jobs:
-        if job.id in deleted:
-            job.forget()
-    return deleted
-
-
-def _read(path: Path) -> Job:
-    job = Job.model_validate_json(path.read_bytes())
+def _in_true_state(job: Job) -> Job:
+    """A job as its record has it, unless it was cancelled in the queue or its process has died."""
     if job.state == "queued" and job.cancel_requested:
         job.state = "cancelled"
-    elif job.state == "running":
+    elif job.state == "running" and paths.writable():
         with suppress(Timeout), job.lock().acquire(timeout=0):
-            job = Job.model_validate_json(path.read_bytes())  # It may just have ended.
+            job = Job.model_validate_json(job._file("json").read_bytes())  # It may just have ended.
             if job.state == "running":
                 _settle(job)
     return job

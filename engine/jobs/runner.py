@@ -84,11 +84,11 @@ def _compute(job: Job, progress: Progress) -> None:
     from engine.core.cache import Cache
     from engine.jobs.compute import compute, open_context
 
-    cache = Cache(paths.folder("cache"))
+    cache = Cache(paths.folder("cache"), job.cache_log)
     try:
         outcome = compute(config, open_context(config, queries.stored_run, cache, progress), key)
         progress.stage("Saving")
-        folders.publish(job.id, config, outcome, time.monotonic() - started)
+        folders.publish(job.id, config, outcome, time.monotonic() - started, cache.used)
     finally:
         cache.trim()
 

@@ -5,8 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from engine.analyses import ANALYSES
-
 # Settings that change what a run's numbers are a measurement of.
 PROTOCOL = {
     *("protocol", "window", "prefix_tokens", "eval_tokens", "active", "dtype"),
@@ -19,11 +17,7 @@ def differences(runs: pd.DataFrame) -> pd.DataFrame:
     """A row for each setting that is not the same in all, and a column for each run."""
     settings = {}
     for run in runs.itertuples():
-        config = json.loads(run.config)
-        whole = (
-            ANALYSES[run.kind].config.defaults(config["preset"]) | config
-        )  # Older runs have fewer.
-        settings[run.run_id] = {name: _text(value) for name, value in whole.items()}
+        settings[run.run_id] = {name: _text(x) for name, x in json.loads(run.config).items()}
     table = pd.DataFrame(settings).rename_axis("setting")
     return table[table.nunique(axis=1) > 1]
 
@@ -44,6 +38,12 @@ def incomparable(runs: pd.DataFrame) -> list[str]:
     changed = [name for name in differences(runs).index if name in PROTOCOL]
     if runs["kind"].iloc[0] == "frontier":  # An overlay shows the first layer, at the most bits.
         configs = runs["config"].map(json.loads)
-        changed += ["layers"] * (configs.map(lambda x: str(x["layers"])).nunique() > 1)
-        changed += ["bits"] * (configs.map(lambda x: max(x["bits"])).nunique() > 1)
-    return found + [f"protocol ({', '.join(changed)})".replace(" (protocol)", "")] * bool(changed)
+        if configs.map(lambda config: str(config["layers"])).nunique() > 1:
+            changed.append("layers")
+        if configs.map(lambda config: max(config["bits"])).nunique() > 1:
+            changed.append("bits")
+    if changed == ["protocol"]:
+        found.append("protocol")
+    elif changed:
+        found.append(f"protocol ({', '.join(changed)})")
+    return found

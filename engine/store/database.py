@@ -4,13 +4,15 @@ DuckDB allows one writing process or several readers, and fails at once instead 
 Layerscope process takes a file lock first, and holds a connection only for one query or commit.
 """
 
-import json
 import logging
+import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -19,44 +21,63 @@ from duckdb import DuckDBPyConnection
 
 from engine import paths
 from engine.core.errors import LayerscopeError, StoreBusyError
-from engine.store import folders, schema
+from engine.store import folders, migrations, schema, staging
+from engine.store.tables import add_rows
 
 LOCK_SECONDS = 30
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False}
+DATABASE = "results.duckdb"
+MADE = "database-made"  # Exists once the store has had a database, and holds an unusual name of it.
+UNREADABLE = (ValueError, KeyError, TypeError, duckdb.DataError, duckdb.BinderException)
+UNWRITABLE = (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
 
 
 def database_path() -> Path:
-    return paths.home() / "results.duckdb"
+    """The store's database. It takes another name if the user's own file had the usual one."""
+    usual, made = paths.home() / DATABASE, paths.home() / MADE
+    taken = not made.exists() and usual.exists()
+    other = paths.beside(usual)
+    return other if taken or (made.exists() and made.read_text() == other.name) else usual
 
 
 @contextmanager
-def connect(write: bool = False) -> Iterator[DuckDBPyConnection]:
-    """A connection that sees every published run, unless another program is blocking writes."""
+def connect() -> Iterator[DuckDBPyConnection]:
+    """A reading connection that sees every published run, unless another program blocks writes."""
+    if not paths.writable():
+        with _open_unwritable() as connection:
+            yield connection
+        return
     with _locked():
-        if not database_path().exists():
-            _create()
         if folders.waiting():
             with suppress(StoreBusyError):  # The folders wait for the next opener.
                 _catch_up()
-        with _open(database_path(), write) as connection:
-            if schema.is_current(connection):
+        with open_file(database_path()) as connection:
+            if migrations.is_current(connection):
                 yield connection
                 return
         _catch_up()
-        with _open(database_path(), write) as connection:
+        with open_file(database_path()) as connection:
             yield connection
+
+
+@contextmanager
+def exclusive() -> Iterator[Path]:
+    """The path of the database, which has every published run and is the block's alone."""
+    paths.require_writable()
+    with _locked():
+        _catch_up()
+        yield database_path()
 
 
 def commit_waiting() -> None:
     """Commit every published run, or raise StoreBusyError to say what holds the database."""
-    with _locked():
-        if not database_path().exists():
-            _create()
-        _catch_up()
+    with exclusive():
+        pass
 
 
 def require_usable() -> None:
     """Refuse a store that could never take a run, before any work is done for it."""
+    paths.require_writable()
     with suppress(StoreBusyError), connect():
         pass
 
@@ -68,19 +89,26 @@ def commit_if_free() -> None:
 
 @contextmanager
 def _locked() -> Iterator[None]:
+    """Hold the store's lock. The database exists inside the block."""
     try:
-        held = filelock.FileLock(paths.home() / "results.lock").acquire(
-            timeout=LOCK_SECONDS, poll_interval=0.01
-        )
+        lock = paths.lock(paths.home() / "results.lock")
+        held = lock.acquire(timeout=LOCK_SECONDS, poll_interval=0.01)
     except filelock.Timeout as error:
         raise StoreBusyError("Another Layerscope query is holding the results.") from error
     with held:
+        if not database_path().exists():
+            _create()
         yield
 
 
-def _open(path: Path, write: bool) -> DuckDBPyConnection:
+@contextmanager
+def open_file(path: Path, write: bool = False) -> Iterator[DuckDBPyConnection]:
+    """A connection to a database file. The caller holds the store's lock, if it has one."""
+    # By default a large query spills beside the database, where other accounts may read.
+    spill = str(staging.root() / f"{os.getpid()}.spill") if paths.writable() else ""
+    settings = OFFLINE | {"temp_directory": spill}
     try:
-        return duckdb.connect(path, not write, OFFLINE)
+        connection = duckdb.connect(path, not write, settings)
     except duckdb.ConnectionException as error:
         raise StoreBusyError(f"A connection in this process holds {path}. Close it.") from error
     except duckdb.IOException as error:
@@ -92,71 +120,142 @@ def _open(path: Path, write: bool) -> DuckDBPyConnection:
         holder = re.search(r"(?:held|open) in\s+(.*?\(PID \d+\))", str(error))
         name = holder[1] if holder else "Another program"
         raise StoreBusyError(f"{name} holds {path}. Close it there.") from error
+    with connection:
+        if write:  # DuckDB would make its log readable by all.
+            _log_of(path).touch(paths.PRIVATE_FILE)
+        yield connection
+
+
+def _log_of(database: Path) -> Path:
+    return database.with_name(f"{database.name}.wal")
+
+
+def install(draft: Path, path: Path) -> None:
+    """Put a finished database in the place of the store's, in one step."""
+    draft.chmod(paths.PRIVATE_FILE)
+    _log_of(path).unlink(missing_ok=True)
+    draft.replace(path)
 
 
 def _create() -> None:
     """A new store gets the example runs. One that lost its database gets its own runs back."""
-    if not (paths.home() / "database-made").exists():
-        for example in sorted((paths.BUNDLED / "examples").glob("*/")):
-            if not folders.locate(example.name):
-                folders.publish_copy(example)
-        (paths.home() / "database-made").touch()
-    for folder in list(paths.folder("runs").glob("*/")):
-        folder.rename(paths.folder("inbox") / folder.name)
-    draft = paths.folder("staging") / "results.duckdb"
-    for leftover in (*draft.parent.glob("results.duckdb*"), paths.home() / "results.duckdb.wal"):
-        leftover.unlink(missing_ok=True)
-    with _open(draft, write=True) as connection:
-        schema.upgrade(connection)
-    draft.rename(database_path())
+    path = database_path()
+    if not (paths.home() / MADE).exists():
+        examples = folders.runs_in(paths.BUNDLED / "examples")
+        folders.publish_copies(
+            example
+            for example in examples
+            if not folders.locate(example.name) and not folders.occupants(example.name)
+        )
+        paths.replace_file(paths.home() / MADE, path.name.encode())
+    with staging.scratch() as scratch:
+        with open_file(scratch / DATABASE, write=True) as connection:
+            migrations.upgrade_database(connection)
+            for folder in folders.runs_in(paths.folder("runs")):
+                if not _commit(connection, [folder]):
+                    _move(folder, "damaged")
+        install(scratch / DATABASE, path)
 
 
 def _catch_up() -> None:
-    with _open(database_path(), write=False) as connection:  # A later version is not touched.
-        current = schema.is_current(connection)
-    with _open(database_path(), write=True) as connection:
+    """Upgrade the database, and commit the runs that wait. Runs published together go together."""
+    path = database_path()
+    with open_file(path) as connection:  # A later version is not touched.
+        current = migrations.is_current(connection)
+    with open_file(path, write=True) as connection:
         if not current:
-            schema.upgrade(connection)
-        for folder in folders.waiting():
-            try:
-                insert(connection, folder)
-                target = paths.folder("runs") / folder.name
-            except (ValueError, KeyError, duckdb.DataError, duckdb.BinderException) as error:
-                target = paths.folder("damaged") / folder.name
-                logging.warning("Moved an unreadable run to %s: %s", target, error)
-            except (
-                duckdb.IOException,
-                duckdb.TransactionException,
-                duckdb.FatalException,
-            ) as error:
-                raise StoreBusyError(f"{database_path()} cannot be written: {error}.") from error
-            shutil.rmtree(target, ignore_errors=True)
-            folder.rename(target)
+            with suppress(PermissionError):  # It belongs to another member of the group.
+                path.chmod(paths.PRIVATE_FILE)
+            migrations.upgrade_database(connection)
+        batches = folders.batches()
+        singles = [[folder] for folder in folders.runs_in(paths.folder("inbox"))]
+        for group in [*map(folders.runs_in, batches), *singles]:
+            place = "runs" if _commit(connection, group) else "damaged"
+            for folder in group:
+                _move(folder, place)
+        for batch in batches:
+            shutil.rmtree(batch)
 
 
-def insert(connection: DuckDBPyConnection, folder: Path) -> None:
-    """Add a run's rows in one transaction, unless they are there already."""
-    import pyarrow
-
+def _commit(connection: DuckDBPyConnection, group: Sequence[Path]) -> bool:
+    """Insert some runs, and say whether they could be read."""
     try:
-        manifest, tables = folders.read_manifest(folder), folders.read_arrow(folder)
-    except OSError as error:  # Arrow's word for a damaged file, too.
-        raise ValueError(error) from error
-    if (run_id := manifest.pop("run_id")) != folder.name:
-        raise ValueError("its manifest names another run")
-    if manifest.pop("schema_version") > schema.VERSION:
-        raise ValueError("it is from a later version of Layerscope")
-    if connection.execute("SELECT 1 FROM runs WHERE run_id = ?", [run_id]).fetchall():
-        return
-    row = {k: json.dumps(v) if isinstance(v, dict) else v for k, v in manifest.items()}
-    tables["runs"] = pyarrow.Table.from_pylist([row])
-    if unknown := set(tables) - set(schema.TABLES):
-        raise ValueError(f"unknown tables {sorted(unknown)}")
+        insert(connection, group)
+    except UNREADABLE as error:
+        names = ", ".join(folder.name for folder in group)
+        logging.warning("The store cannot read %s, and sets it aside: %s", names, error)
+        return False
+    except UNWRITABLE as error:
+        raise StoreBusyError(f"{database_path()} cannot be written: {error}.") from error
+    return True
+
+
+def _move(folder: Path, place: str) -> None:
+    target = paths.folder(place) / folder.name
+    if folders.is_run(target):
+        shutil.rmtree(target)
+    elif os.path.lexists(target):  # The user's own folder has that name.
+        target = paths.beside(paths.folder("damaged")) / folder.name
+        target.parent.mkdir(mode=paths.PRIVATE_FOLDER, exist_ok=True)
+    folder.rename(target)
+
+
+def insert(connection: DuckDBPyConnection, group: Sequence[Path]) -> None:
+    """Add the rows of some run folders in one transaction, but for runs that are there already."""
     with connection.cursor() as transaction:  # Closing it without a commit rolls it back.
         transaction.begin()
-        for name, rows in tables.items():
-            transaction.register("incoming", rows)
-            transaction.execute(
-                f"INSERT INTO {name} BY NAME SELECT ? AS run_id, * FROM incoming", [run_id]
-            )
+        for folder in group:
+            sql = "SELECT 1 FROM runs WHERE run_id = ?"
+            if not transaction.execute(sql, [folder.name]).fetchall():
+                _insert_run(transaction, folder)
         transaction.commit()
+
+
+def _insert_run(connection: DuckDBPyConnection, folder: Path) -> None:
+    try:
+        manifest = folders.read_manifest(folder)
+        names = schema.tables_of(manifest["kind"])
+        tables = {name: folders.stored_rows(folder, name) for name in names}
+    except OSError as error:  # Arrow's word for a damaged file, too.
+        raise ValueError(error) from error
+    if manifest["run_id"] != folder.name:
+        raise ValueError("its manifest names another run")
+    if unknown := {path.stem for path in (folder / "tables").glob("*.parquet")} - set(names):
+        raise ValueError(f"unknown tables {sorted(unknown)}")
+    for name, rows in tables.items():
+        if rows is not None:
+            add_rows(connection, name, folder.name, rows)
+
+
+@contextmanager
+def _open_unwritable() -> Iterator[DuckDBPyConnection]:
+    """Read a store that cannot be written. If its database is behind, a copy is caught up."""
+    path, waiting = database_path(), tuple(folders.waiting())
+    if path.exists() and not waiting:
+        with open_file(path) as connection:
+            if migrations.is_current(connection):
+                yield connection
+                return
+    copy = _caught_up_copy(path, path.stat().st_mtime_ns if path.exists() else None, waiting)
+    with open_file(Path(copy.name, DATABASE)) as connection:
+        yield connection
+
+
+@lru_cache(maxsize=1)
+def _caught_up_copy(
+    path: Path, changed: int | None, waiting: tuple[Path, ...]
+) -> TemporaryDirectory[str]:
+    """A folder outside the store, which lasts until the store changes or the process ends."""
+    folder = TemporaryDirectory(prefix="layerscope-")
+    copy, missing = Path(folder.name, DATABASE), list(waiting)
+    if changed is None:
+        missing += folders.runs_in(paths.folder("runs"))
+    else:
+        shutil.copyfile(path, copy)
+        with suppress(FileNotFoundError):
+            shutil.copyfile(_log_of(path), _log_of(copy))
+    with open_file(copy, write=True) as connection:
+        migrations.upgrade_database(connection)
+        for run in missing:
+            _commit(connection, [run])
+    return folder

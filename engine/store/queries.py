@@ -1,19 +1,19 @@
 """Reading the store. Each call opens the database read-only and closes it before it returns."""
 
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from engine.analyses import ANALYSES
 from engine.core.errors import InputError
 from engine.core.outcome import StoredRun
 from engine.store import folders
 from engine.store.database import connect
-from engine.store.schema import COMMON_TABLES, FOLLOW_UPS, SEARCHED_TABLES
+from engine.store.schema import FOLLOW_UPS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,18 +66,51 @@ def find_folder(text: str) -> Path:
     return folder
 
 
+def load_run(text: str) -> StoredRun:
+    """The run whose id starts with `text`."""
+    return folders.stored_at(find_folder(text))
+
+
 def stored_run(text: str, kind: str) -> StoredRun:
-    run = folders.stored_at(find_folder(text))
+    """The run whose id starts with `text`, which must be of some kind."""
+    run = load_run(text)
     if run.manifest["kind"] != kind:
         raise InputError(f"{run.id} is a {run.manifest['kind']} run, not a {kind} run.")
     return run
 
 
-def follow_ups(run_id: str, kinds: Sequence[str] = FOLLOW_UPS) -> list[str]:
-    """Newest first."""
-    sql = "SELECT run_id FROM runs WHERE parent_id = ? AND kind = ANY(?) ORDER BY created DESC"
+def children(run_ids: Sequence[str]) -> dict[str, str]:
+    """The kinds of the runs that name any of some runs as a parent, by id and newest first."""
+    sql = """
+        SELECT run_id, kind FROM runs
+        WHERE run_id IN (SELECT run_id FROM parents WHERE list_contains(?, parent_id))
+        ORDER BY created DESC
+    """
     with _reading() as connection:
-        return [found for (found,) in connection.execute(sql, [run_id, list(kinds)]).fetchall()]
+        return dict(connection.execute(sql, [list(run_ids)]).fetchall())
+
+
+def follow_ups(run_id: str, kinds: Sequence[str] = FOLLOW_UPS) -> list[str]:
+    """The ids of a run's follow-ups of some kinds, and of theirs in turn, newest first."""
+    sql = """
+        WITH RECURSIVE family(run_id) AS (
+            SELECT $run UNION
+            SELECT parents.run_id FROM parents JOIN runs USING (run_id)
+            JOIN family ON parents.parent_id = family.run_id WHERE list_contains($kinds, kind)
+        )
+        SELECT run_id FROM family JOIN runs USING (run_id) WHERE run_id != $run
+        ORDER BY created DESC
+    """
+    with _reading() as connection:
+        rows = connection.execute(sql, {"run": run_id, "kinds": list(kinds)}).fetchall()
+    return [found for (found,) in rows]
+
+
+def configs() -> dict[str, dict[str, Any]]:
+    """Every run's settings, by its id."""
+    with _reading() as connection:
+        rows = connection.execute("SELECT run_id, config FROM runs").fetchall()
+    return {run_id: json.loads(config) for run_id, config in rows}
 
 
 def runs_by_inputs() -> dict[str, str]:
@@ -85,8 +118,7 @@ def runs_by_inputs() -> dict[str, str]:
     with _reading() as connection:
         found = dict(connection.execute("SELECT key, run_id FROM inputs").fetchall())
     for folder in folders.waiting():
-        for table in folders.read_arrow(folder, "inputs").values():
-            found[table["key"][0].as_py()] = folder.name
+        found |= dict.fromkeys(folders.stored_at(folder).tables["inputs"]["key"], folder.name)
     return found
 
 
@@ -104,11 +136,6 @@ def list_runs() -> "pd.DataFrame":
     )
 
 
-def run_tables(run_id: str, kind: str) -> "dict[str, pd.DataFrame]":
-    """One run's rows, by table. Tables that are only searched are left out."""
-    with _reading() as connection:
-        return {
-            name: connection.execute(f"FROM {name} WHERE run_id = ?", [run_id]).df()
-            for name in (*COMMON_TABLES, *ANALYSES[kind].tables)
-            if name not in SEARCHED_TABLES
-        }
+def run_tables(run_id: str, kind: str) -> "Mapping[str, pd.DataFrame]":
+    """The tables of a run that must be of some kind, read from its folder as they are needed."""
+    return stored_run(run_id, kind).tables

@@ -1,6 +1,7 @@
 """A stored run as plain text, for a terminal, a notebook or an HTML report."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -8,13 +9,13 @@ import pandas as pd
 from engine.analyses import ANALYSES
 
 
-def run_text(manifest: dict[str, Any], tables: dict[str, pd.DataFrame]) -> str:
-    checks = tables.get("checks", pd.DataFrame()).to_dict("records")
+def run_text(manifest: dict[str, Any], tables: Mapping[str, pd.DataFrame]) -> str:
+    checks = tables["checks"].to_dict("records")
     parts = [
         f"Run {manifest['run_id']}: {manifest['model']} on {manifest['data']}, "
         f"{manifest['seconds']:.1f} s on {manifest['device']}",
         ANALYSES[manifest["kind"]].report(tables),
-        "\n".join(tables["notes"]["note"]) if "notes" in tables else "",
+        "\n".join(tables["notes"]["note"]),
         "\n".join(
             f"{'PASS' if check['passed'] else 'FAIL'}  {check['name']} = {check['value']:.3g}  "
             f"({check['meaning']})"

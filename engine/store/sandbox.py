@@ -59,7 +59,8 @@ def confined_query(sql: str) -> tuple["pd.DataFrame", bool]:
         message = errors.decode(errors="replace").strip()
         raise InputError(message if process.returncode == REFUSED else "The query crashed.")
     table = pyarrow.ipc.open_stream(output).read_all()
-    return table.slice(0, MOST_ROWS).to_pandas(), len(table) > MOST_ROWS
+    rows = table.slice(0, MOST_ROWS).to_pandas(integer_object_nulls=True)
+    return rows, len(table) > MOST_ROWS
 
 
 def _answer(sql: str) -> pyarrow.Table:
@@ -77,14 +78,12 @@ def _answer(sql: str) -> pyarrow.Table:
                 break
             text = text[:place]
         result = connection.sql(text.decode()).limit(MOST_ROWS + 1)
-        casts = (
-            f"#{n}" + "::VARCHAR" * bool(re.search("INTERVAL|MAP|UNION", str(kind))) + f' AS "{n}"'
-            for n, kind in enumerate(result.types, 1)
-        )
-        table = result.select(", ".join(casts)).to_arrow_table()
-        names = result.columns
-        distinct = [x + f"_{n}" * (x in names[:n]) for n, x in enumerate(names)]
-        table = table.rename_columns(distinct)
+        casts, names = [], []
+        for n, (name, column_type) in enumerate(zip(result.columns, result.types, strict=True)):
+            as_text = re.search("INTERVAL|MAP|UNION", str(column_type))  # Parquet lacks these.
+            casts.append(f'#{n + 1}{"::VARCHAR" if as_text else ""} AS "{n}"')
+            names.append(f"{name}_{n}" if name in names else name)
+        table = result.select(", ".join(casts)).to_arrow_table().rename_columns(names)
     if table.nbytes > MOST_RESULT_BYTES:
         raise InputError(f"The result is over {MOST_RESULT_BYTES // 10**6} MB. Select less.")
     return table

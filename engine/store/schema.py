@@ -1,59 +1,59 @@
-"""The tables of results.duckdb and its version."""
+"""The tables of results.duckdb, as they are declared today."""
 
-from duckdb import DuckDBPyConnection
+from functools import cache
+
+import duckdb
 
 from engine.analyses import ANALYSES
-from engine.core.errors import LayerscopeError
 
-# MIGRATIONS[n] is the SQL that takes version n + 1 to n + 2. A new table needs none.
-MIGRATIONS: tuple[str, ...] = ("ALTER TABLE probe_data ADD COLUMN unit VARCHAR DEFAULT 'text'",)
-VERSION = 1 + len(MIGRATIONS)
-
-COMMON_TABLES = {
+# The store fills these from a run's manifest, and from what the user says of the run.
+RECORD_TABLES = {
     "runs": """
         kind VARCHAR, model VARCHAR, data VARCHAR, config JSON, seed INTEGER, created TIMESTAMP,
         seconds DOUBLE, weights VARCHAR, data_hash VARCHAR, device VARCHAR, dtype VARCHAR,
         versions JSON, command VARCHAR, example BOOLEAN, parent_id VARCHAR
     """,
+    "parents": "field VARCHAR, parent_id VARCHAR",
+    "annotations": "name VARCHAR, note VARCHAR",
+}
+# A run of any kind returns these.
+COMMON_TABLES = {
     "checks": "name VARCHAR, passed BOOLEAN, value DOUBLE, meaning VARCHAR",
     "notes": "note VARCHAR",
-    "annotations": "name VARCHAR, note VARCHAR",
     "inputs": "key VARCHAR",
 }
-TABLES = COMMON_TABLES | {
+TABLES = (RECORD_TABLES | COMMON_TABLES) | {
     name: columns for analysis in ANALYSES.values() for name, columns in analysis.tables.items()
 }
 FOLLOW_UPS = [kind for kind, analysis in ANALYSES.items() if analysis.follow_up]
-SEARCHED_TABLES = ("clt_portraits",)  # Too large to read whole for a page.
 
 
-def is_current(connection: DuckDBPyConnection) -> bool:
-    """Whether the database needs no upgrade. One from a later release is refused."""
-    version, tables = _state(connection)
-    return version == VERSION and tables >= set(TABLES)
+def tables_of(kind: str) -> list[str]:
+    """The names of the tables in which a run of this kind may have rows."""
+    return [*RECORD_TABLES, *COMMON_TABLES, *ANALYSES[kind].tables]
 
 
-def upgrade(connection: DuckDBPyConnection) -> None:
-    version, _ = _state(connection)
-    connection.begin()
-    for migration in MIGRATIONS[version - 1 :] if version else ():
-        connection.execute(migration)
-    for name, columns in TABLES.items():
-        connection.execute(f"CREATE TABLE IF NOT EXISTS {name} (run_id VARCHAR, {columns})")
-    connection.execute(f"CREATE OR REPLACE TABLE schema_version AS SELECT {VERSION} AS version")
-    connection.commit()
+def definition(table: str) -> str:
+    """A table's name and columns, as they follow CREATE TABLE."""
+    return f"{table} (run_id VARCHAR, {TABLES[table]})"
 
 
-def _state(connection: DuckDBPyConnection) -> tuple[int, set[str]]:
-    tables = {
-        name for (name,) in connection.sql("SELECT table_name FROM duckdb_tables()").fetchall()
-    }
-    if "schema_version" not in tables:
-        return 0, tables
-    [(version,)] = connection.sql("SELECT version FROM schema_version").fetchall()
-    if version > VERSION:
-        raise LayerscopeError(
-            f"This store has schema version {version}, and this Layerscope reads up to {VERSION}. "
-            "Upgrade Layerscope; the store was left as it is."
-        )
-    return version, tables
+def blank_database() -> duckdb.DuckDBPyConnection:
+    """A connection to a database in memory. Its temporary tables end when it is closed."""
+    return _in_memory().cursor()
+
+
+@cache
+def _in_memory() -> duckdb.DuckDBPyConnection:
+    """One for the process, since starting a database takes longer than reading most tables."""
+    settings = {"threads": "1", "temp_directory": "", "autoinstall_known_extensions": "false"}
+    return duckdb.connect(config={**settings})
+
+
+@cache
+def columns_of(table: str) -> dict[str, tuple[str, str | None]]:
+    """A declared table's columns, each with its SQL type and its default."""
+    with blank_database() as connection:
+        connection.execute(f"CREATE TEMP TABLE {definition(table)}")
+        described = connection.execute(f"DESCRIBE {table}").fetchall()
+    return {name: (kind, default) for name, kind, _, _, default, _ in described}

@@ -57,7 +57,7 @@ def run_neurons(config: NeuronsConfig, context: Context) -> Outcome:
 
 
 def _chosen_probe(config: NeuronsConfig, parent: StoredRun) -> tuple[str, int, list[int]]:
-    tables = parent.tables("probe_fits", "probe_layers")
+    tables = parent.tables
     fits, best = (
         tables["probe_fits"].query("arm == 'probe'"),
         tables["probe_layers"].query("chosen"),

@@ -55,7 +55,7 @@ def neurons_report(tables: dict[str, pd.DataFrame]) -> str:
         f"{row['label']!r}, {row['site']} at layer {layer_name(row['layer'])}: "
         + " ".join(map(str, row["features"]))
     ]
-    if "neuron_texts" in tables:
+    if len(tables["neuron_texts"]):
         texts = tables["neuron_texts"].query("rank <= 2").head(8)
         parts.append(
             "\n".join(
@@ -91,7 +91,7 @@ def probe_report(tables: dict[str, pd.DataFrame]) -> str:
             table[arm] = band.apply("{0.value:.2f} ({0.low:.2f}-{0.high:.2f})".format, axis=1)
         ceiling = "".join(f"; dense F1 {f1:.3f}" for f1 in own.query("arm == 'dense'")["f1"])
         top = own.query("arm == 'probe'").iloc[-1]["features"][:8]
-        if "probe_splits" in tables:
+        if len(tables["probe_splits"]):
             splits = tables["probe_splits"]
             splits = splits[splits["label"] == choice.label].groupby("k")["f1"]
             ends = pd.concat(map(splits.quantile, BAND), axis=1, keys=["low", "high"])
@@ -103,12 +103,12 @@ def probe_report(tables: dict[str, pd.DataFrame]) -> str:
             f"{ceiling}; top coordinates {' '.join(map(str, top))}\n"
             + table.reset_index().to_string(index=False)
         )
-    if "probe_searches" in tables:
+    if len(tables["probe_searches"]):
         parts.append(search_sentence(tables["probe_searches"]))
-    if "probe_channels" in tables:
+    if len(tables["probe_channels"]):
         kept = tables["probe_channels"].pivot_table("f1", ["label", "layer"], "subspace")
         parts.append(f"F1 of a dense probe in each channel\n{kept.round(3).to_string()}")
-    if "probe_feature_classes" in tables:
+    if len(tables["probe_feature_classes"]):
         counts = tables["probe_feature_classes"]["class"].value_counts().items()
         parts.append("Chosen features: " + ", ".join(f"{n} {name}" for name, n in counts))
     return "\n\n".join(filter(None, parts))

@@ -27,7 +27,7 @@ def run_graph(config: GraphConfig, context: Context) -> Outcome:
     context.progress.stage("Loading the model")
     model = context.model
     ids = model.encode_prompt(config.prompt, model.shape(context.cache).context - 1)
-    _require_room(len(ids), len(ids) * (parent.tables("clt_layers")["clt_layers"]["active"].sum()))
+    _require_room(len(ids), len(ids) * (parent.tables["clt_layers"]["active"].sum()))
     model.require_weights(saved["signature"], "transcoder", "clt")
     clt = Transcoder.from_tensors(saved).to(model.device)
     if reason := why_untraceable(model, clt.reads):

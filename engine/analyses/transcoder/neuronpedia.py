@@ -1,19 +1,20 @@
 """An attribution graph as the JSON that Neuronpedia's and circuit-tracer's viewers read."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 
-def graph_json(run_id: str, model: str, tables: dict[str, pd.DataFrame]) -> str:
+def graph_json(run_id: str, model: str, tables: Mapping[str, pd.DataFrame]) -> str:
     nodes, summary = tables["graph_nodes"], tables["graphs"].iloc[0]
     tokens = nodes[nodes["kind"] == "token"]["token"].str.replace("␣", " ").tolist()
     described = {row.node: _node(row, len(tokens)) for row in nodes.itertuples()}
     first_logit = nodes[nodes["kind"] == "logit"]["node"].min()
     described[first_logit]["is_target_logit"] = True
-    edges = tables.get("graph_edges", pd.DataFrame(columns=["source", "target", "weight"]))
+    edges = tables["graph_edges"]
     graph = {
         "metadata": {
             "slug": run_id,

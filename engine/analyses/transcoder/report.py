@@ -64,7 +64,7 @@ def clt_report(tables: dict[str, pd.DataFrame]) -> str:
         f"{whole.at['mean', 'loss']:.3f}; intact loss {data['loss'].item():.3f}.",
         ", ".join(f"{counts.get(name, 0):,} {name}" for name in CLASSES)
         + f". Scaffold is {scaffold_share(features['class']):.0%} of those measured.",
-        tables["clt_ablations"].to_string(**text) if "clt_ablations" in tables else "",
+        tables["clt_ablations"].to_string(**text) if len(tables["clt_ablations"]) else "",
         f"Support codes at layer {data['code_layer'].item()}\n"
         + tables["clt_codes"].to_string(**text),
         tables["clt_margins"].filter([*margins, "relative_median"]).to_string(**text),
@@ -77,7 +77,7 @@ def graph_sentence(tables: dict[str, pd.DataFrame]) -> str:
     return (
         f"Replacement score {row['replacement']:.2f}, completeness {row['completeness']:.2f}. "
         f"Pruning keeps {len(tables['graph_nodes']):,} of {row['nodes']:,} nodes and "
-        f"{len(tables.get('graph_edges', ())):,} of {row['edges']:,} edges."
+        f"{len(tables['graph_edges']):,} of {row['edges']:,} edges."
     )
 
 

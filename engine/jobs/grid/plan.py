@@ -16,7 +16,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, get_origin
 
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock
 from pydantic import ValidationError
 
 from engine import paths
@@ -119,4 +119,4 @@ def look_again(cell: Cell) -> None:
 
 def claim(cell: Cell) -> BaseFileLock:
     """Held from the last look in the store until the run is in it, so two grids store it once."""
-    return FileLock(paths.folder("claims") / f"{cell.key[:3]}.lock")
+    return paths.lock(paths.folder("claims") / f"{cell.key[:3]}.lock")

@@ -107,7 +107,7 @@ def _compute(order: Order, root: Path) -> Reply:
     with TemporaryDirectory(dir=root) as scratch:
         folder, packed = Path(scratch, order.run_id), io.BytesIO()
         folders.write(folder, asked, outcome, time.monotonic() - started)
-        archive.pack([folder], packed)
+        archive.pack([folder], packed, keep_paths=True)
     return Reply(packed.getvalue())
 
 

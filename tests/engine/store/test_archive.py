@@ -30,7 +30,7 @@ def exported(tmp_path, monkeypatch):
     main(["annotate", "example-frontier", "--name", HOSTILE])
     main(["annotate", "example-frontier", "--note", "Two\nlines"])
     main(["export", "example-frontier", str(tmp_path / "run.zip")])
-    before = run_tables("example-frontier", "frontier")
+    before = dict(run_tables("example-frontier", "frontier"))
     (tmp_path / "other").mkdir()
     (tmp_path / "other" / "database-made").touch()
     monkeypatch.setenv("LAYERSCOPE_HOME", str(tmp_path / "other"))

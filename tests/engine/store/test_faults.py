@@ -1,5 +1,6 @@
 """Kills, a full disk, runs that start at once, and stores of earlier releases."""
 
+import io
 import multiprocessing
 import random
 import time
@@ -8,6 +9,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import engine
@@ -99,7 +101,10 @@ def test_a_released_store_opens_whole_and_takes_new_runs(store, rebuilt, home):
         archive.extractall(home)
     if rebuilt:
         (home / "results.duckdb").unlink()
-    stored = {path.name: folders.read_tables(path) for path in (home / "runs").iterdir()}
+    stored = {
+        path.name: {x.stem: pd.read_parquet(io.BytesIO(x.read_bytes())) for x in path.glob("*/*")}
+        for path in (home / "runs").iterdir()
+    }
     assert set(list_runs()["run_id"]) == set(stored) and len(stored) >= 5
     for run_id, tables in stored.items():
         for name, table in tables.items():

@@ -13,7 +13,8 @@ from engine import ProbeConfig, paths
 from engine.core.cache import Cache
 from engine.core.errors import InputError, LayerscopeError, StoreBusyError
 from engine.core.outcome import Check, Origin, Outcome
-from engine.store import database, editing, folders, queries, schema
+from engine.jobs import deletion
+from engine.store import database, folders, migrations, queries, schema
 
 
 def publish(run_id, label="a"):
@@ -44,7 +45,7 @@ def test_a_new_store_has_the_examples_and_a_deleted_one_stays_away():
     examples = engine.query("FROM runs")
     assert len(examples) >= 2 and examples["example"].all()
     assert engine.query("SELECT bool_and(passed) AS ok FROM checks")["ok"][0]
-    editing.delete_run(gone := examples["run_id"][0])
+    deletion.delete(gone := examples["run_id"][0])
     for table in schema.TABLES:
         assert engine.query(f"FROM {table} WHERE run_id = ?", [gone]).empty
     assert folders.locate(gone) is None
@@ -111,14 +112,13 @@ def test_a_lost_database_is_rebuilt_from_the_run_folders():
 def test_a_newer_store_is_refused_untouched_and_an_older_one_is_migrated(monkeypatch):
     own_runs()
     with monkeypatch.context() as later:
-        later.setattr(
-            schema, "MIGRATIONS", (*schema.MIGRATIONS, "ALTER TABLE runs ADD COLUMN added INTEGER")
-        )
-        later.setattr(schema, "VERSION", schema.VERSION + 1)
-        assert len(engine.query("SELECT added FROM runs")) >= 2
+        later.setitem(schema.TABLES, "notes", "note VARCHAR, added INTEGER")
+        later.setattr(schema, "columns_of", schema.columns_of.__wrapped__)
+        later.setattr(migrations, "VERSION", migrations.VERSION + 1)
+        assert len(engine.query("SELECT added FROM notes")) >= 2
     publish("one")
     before = database.database_path().read_bytes()
-    with pytest.raises(LayerscopeError, match=f"schema version {schema.VERSION + 1}"):
+    with pytest.raises(LayerscopeError, match=f"schema version {migrations.VERSION + 1}"):
         own_runs()
     assert database.database_path().read_bytes() == before
 
