@@ -105,7 +105,7 @@ def _locked() -> Iterator[None]:
 def open_file(path: Path, write: bool = False) -> Iterator[DuckDBPyConnection]:
     """A connection to a database file. The caller holds the store's lock, if it has one."""
     # By default a large query spills beside the database, where other accounts may read.
-    spill = str(staging.root() / f"{os.getpid()}.spill") if paths.writable() else ""
+    spill = str(staging.spill()) if paths.writable() else ""
     settings = OFFLINE | {"temp_directory": spill}
     try:
         connection = duckdb.connect(path, not write, settings)

@@ -1,6 +1,7 @@
 """The two ways in which a stored run can change: its name and note, and its removal."""
 
 import io
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -58,6 +59,7 @@ def deleting(run_ids: Sequence[str]) -> Iterator[None]:
         except database.UNWRITABLE as error:
             raise StoreBusyError(f"{path} cannot be written: {error}.") from error
         yield
+        shutil.rmtree(staging.spill(), ignore_errors=True)
         for number, folder in enumerate(_folders_of(run_ids)):
             folder.rename(scratch / str(number))
         database.install(draft, path)

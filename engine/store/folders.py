@@ -6,7 +6,7 @@
              cache-keys.txt           the cache entries that it read or wrote
 
 A folder is written under `staging/`, published by a rename into `inbox/`, and moved to `runs/` once
-its rows are in the database. Those places may hold the user's own folders too, which are left alone.
+its rows are in the database. Those places may hold the user's own folders, which are left alone.
 """
 
 import json
@@ -204,9 +204,9 @@ def stored_rows(folder: Path, table: str) -> "pyarrow.Table | None":
         rows = {"field": list(parents), "parent_id": list(parents.values())}
         return pyarrow.table(rows) if parents else None
     # Arrow reads the file, because DuckDB takes brackets in a path for a pattern.
-    with suppress(FileNotFoundError):
-        with pyarrow.parquet.ParquetFile(folder / "tables" / f"{table}.parquet") as file:
-            return file.read()
+    path = folder / "tables" / f"{table}.parquet"
+    with suppress(FileNotFoundError), pyarrow.parquet.ParquetFile(path) as file:
+        return file.read()
     (folder / "manifest.json").stat()  # A folder that has gone must not pass for an empty table.
     return None
 

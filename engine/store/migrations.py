@@ -44,6 +44,8 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "invert": {"encoding": "utf-8"},
     "clt": {"encoding": "utf-8"},
 }
+# Settings whose default changed in version 3. An older run's command must name them to repeat it.
+CHANGED_DEFAULTS = {"probe": ("selector", "preprocess")}
 # Before version 3 a run had one parent at most, in one of these settings.
 PARENT_SETTINGS = {
     "probe": ("clt", "frontier"),
@@ -70,7 +72,9 @@ def upgrade_manifest(manifest: Manifest, config_of: Callable[[str], dict[str, An
     missing = {name: value for name, value in added.items() if name not in manifest["config"]}
     upgraded = manifest | {"schema_version": VERSION, "config": manifest["config"] | missing}
     if manifest["schema_version"] < 3:
-        upgraded["parents"] = {}
+        changed = CHANGED_DEFAULTS.get(manifest["kind"], ())
+        flags = {name: upgraded["config"][name] for name in changed}
+        upgraded |= {"parents": {}, "command": _with_flags(manifest["command"], flags)}
         if manifest["parent_id"]:
             upgraded |= _declared_lineage(upgraded, config_of(manifest["parent_id"]))
     return upgraded
@@ -92,13 +96,16 @@ def _declared_lineage(manifest: Manifest, parent_config: dict[str, Any]) -> Mani
 
 
 def _with_flags(command: str, values: dict[str, Any]) -> str:
-    """A command in which some flags of one value have another. None takes a flag out."""
+    """A command in which some settings of one value are given anew. None takes a flag out."""
     words = shlex.split(command)
     for name, value in values.items():
-        flag = f"--{name.replace('_', '-')}"
-        words = [word for word in words if not word.startswith(f"{flag}=")]
-        at = words.index(flag) if flag in words else len(words)
-        words[at : at + 2] = [] if value is None else [flag, str(value)]
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):  # Only for switches that the command's release did not have.
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+            continue
+        words = [word for word in words if not word.startswith(f"--{flag}=")]
+        at = words.index(f"--{flag}") if f"--{flag}" in words else len(words)
+        words[at : at + 2] = [] if value is None else [f"--{flag}", str(value)]
     return shlex.join(words)
 
 

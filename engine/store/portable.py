@@ -51,7 +51,8 @@ def _paths_of(manifest: dict[str, Any]) -> list[str]:
         found += value if isinstance(value, list) else [value]
     for parent in filter(None, map(folders.locate, manifest["parents"].values())):
         found += _paths_of(folders.read_manifest(parent))
-    return sorted({path for path in found if path and os.path.isabs(path)}, key=len, reverse=True)
+    absolute = {path for path in found if path and Path(path).is_absolute()}
+    return sorted(absolute, key=len, reverse=True)
 
 
 def _portable_manifest(manifest: dict[str, Any], paths: list[str]) -> dict[str, Any]:
@@ -74,7 +75,7 @@ def _portable_manifest(manifest: dict[str, Any], paths: list[str]) -> dict[str, 
 
 
 def _is_plainly_a_file(path: str) -> bool:
-    return Path(path).suffix[1:2].isalpha() and not os.path.isdir(path)
+    return Path(path).suffix[1:2].isalpha() and not Path(path).is_dir()
 
 
 def _shortened(value: Any, paths: list[str]) -> Any:
@@ -91,7 +92,7 @@ def _shortened(value: Any, paths: list[str]) -> Any:
 
 def without_folders(text: str) -> str:
     """A sentence without the folders of its paths. A label such as /r/science is no path here."""
-    return FOLDERS.sub(lambda found: "" if os.path.isdir(found[1]) else found[0], text)
+    return FOLDERS.sub(lambda found: "" if os.path.exists(found[1]) else found[0], text)
 
 
 def _portable_rows(rows: "pyarrow.Table", paths: list[str], prose: bool) -> "pyarrow.Table":

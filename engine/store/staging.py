@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from engine import paths
 
@@ -24,12 +24,17 @@ def root() -> Path:
     return path
 
 
+def spill() -> Path:
+    """Where a large query overflows. It belongs to whoever holds the database's lock."""
+    return root() / "spill"
+
+
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A new folder that is removed when the block ends. Its lock says that it is in use."""
     sweep()
     folder = root() / os.urandom(6).hex()
-    with FileLock(folder.with_suffix(".lock")):
+    with paths.lock(folder.with_suffix(".lock")):
         try:
             folder.mkdir(mode=paths.PRIVATE_FOLDER)
             yield folder
@@ -39,8 +44,8 @@ def scratch() -> Iterator[Path]:
 
 def sweep() -> None:
     """Remove the scratch folders of processes that were killed."""
-    for folder in root().glob("*/"):
-        with suppress(Timeout), FileLock(folder.with_suffix(".lock")).acquire(timeout=0):
+    for folder in set(root().glob("*/")) - {spill()}:
+        with suppress(Timeout), paths.lock(folder.with_suffix(".lock")).acquire(timeout=0):
             _remove(folder)
     for folder in paths.folder("staging").glob("*/"):
         with suppress(OSError):

@@ -1,5 +1,6 @@
 """The writers and readers of the fault tests: the real runner and store, on a quick analysis."""
 
+import dataclasses
 import os
 import random
 import resource
@@ -9,7 +10,7 @@ import time
 import pandas as pd
 
 import engine
-from engine.analyses import Analysis
+from engine.analyses import ANALYSES
 from engine.core.outcome import Check, Origin, Outcome
 from engine.jobs import runner
 from engine.jobs.records import Job
@@ -36,8 +37,7 @@ def quick_run(*_):
 def write(home, log, count=10**6, most_bytes=None):
     """Finish runs, and log each one's id as a user would see it returned."""
     os.environ["LAYERSCOPE_HOME"] = home
-    function = Analysis.function
-    Analysis.function = lambda self, role: quick_run if role == "run" else function(self, role)
+    ANALYSES["lens"] = dataclasses.replace(ANALYSES["lens"], run=quick_run)
     if most_bytes:  # Writes past this size fail, as on a full disk.
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))

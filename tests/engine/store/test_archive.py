@@ -3,10 +3,12 @@
 import csv
 import io
 import json
+import shlex
 import socket
 import time
 import zipfile
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -17,7 +19,7 @@ from dashboard.reports import html_report, run_charts
 from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.core.spreadsheet import inert_csv
-from engine.store import folders, sandbox
+from engine.store import sandbox
 from engine.store.queries import list_runs, run_tables
 from tests.conftest import write_pairs
 
@@ -113,7 +115,7 @@ def test_users_text_stays_text_in_reports_and_chart_data(tiny, tmp_path):
     assert not {tag for tag, _ in tags} & {"script", "img", "image", "a", "b", "link"}
     assert not any("src" in name or "href" in name for _, names in tags for name in names)
     assert [tag for tag, _ in tags].count("svg") == 5 and HOSTILE in words
-    assert folders.read_manifest(folders.locate(run_id))["command"] in words
+    assert any(word.endswith(f"--data {shlex.quote(Path(data).name)} --ks 2") for word in words)
     chart = run_charts(closer)["Ablation"]
     assert set(pd.read_csv(io.StringIO(files.csv(chart)))["label"]) == {f"'{HOSTILE}", "'+SUM(A1)"}
     assert set(files.data_of(chart)["label"]) == {HOSTILE, "+SUM(A1)"}

@@ -115,7 +115,7 @@ def test_a_newer_store_is_refused_untouched_and_an_older_one_is_migrated(monkeyp
         later.setitem(schema.TABLES, "notes", "note VARCHAR, added INTEGER")
         later.setattr(schema, "columns_of", schema.columns_of.__wrapped__)
         later.setattr(migrations, "VERSION", migrations.VERSION + 1)
-        assert len(engine.query("SELECT added FROM notes")) >= 2
+        assert engine.query("SELECT added FROM notes")["added"].isna().all()
     publish("one")
     before = database.database_path().read_bytes()
     with pytest.raises(LayerscopeError, match=f"schema version {migrations.VERSION + 1}"):
