@@ -41,7 +41,7 @@ def with_class_names(table: pa.Table, schema: pa.Schema) -> pa.Table:
     stored = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = stored.get("info", {}).get("features") or {}
     for index, column in enumerate(table.schema):
-        feature = features.get(column.name)
+        feature = features.get(column.name, {})
         is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
         if not is_class or not pa.types.is_integer(column.type):
             continue
