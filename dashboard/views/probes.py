@@ -31,12 +31,17 @@ def page(run: Run) -> None:
     best = int(choices.loc[choices["chosen"], "layer"].item())
     st.session_state.setdefault(f"layer-{run.id}-{label}", best)
     st.session_state.setdefault(f"k-{run.id}", ks[-1])
+
+    def layer_label(layer: int) -> str:
+        name = layer_name(layer)
+        return f"{name} (best on training rows)" if layer == best else name
+
     layer = controls[1].selectbox(
         "Layer",
         layers,
-        format_func=lambda n: layer_name(n) + " (best on training rows)" * (n == best),
+        format_func=layer_label,
         key=f"layer-{run.id}-{label}",
-        help="The best layer has the highest mean F1 over k on a split of the training rows. "
+        help="The best layer has the highest mean F1 over k on splits of the training rows. "
         "Picking another by its test score overstates that score.",
     )
     k = controls[2].selectbox("k", ks, key=f"k-{run.id}")

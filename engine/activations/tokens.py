@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from torch import Tensor
 
 from engine.core.cache import Cache, content_key
@@ -13,6 +13,8 @@ from engine.model.model import Model
 # A batch ends early rather than pad a text to more than this much of its length.
 MOST_PADDING = 1.15
 FEWEST_BATCH_TOKENS = 256
+CHARACTERS_PER_TOKEN = 8  # A first guess, well above that of prose.
+SPARE_TOKENS = 32  # Cutting a text changes only the tokens near the cut.
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,20 @@ class Tokens:
 
     sequences: tuple[Tensor, ...]
     of_text: Int[Tensor, " text"]  # Which sequence each text became.
-    full_lengths: Int[Tensor, " text"]  # Before any cut, without BOS.
+    is_cut: Bool[Tensor, " text"]
     first: int  # The first position that belongs to the text: 1 after a BOS.
+
+    @property
+    def lengths(self) -> Int[Tensor, " text"]:
+        """Each text's number of tokens, without BOS."""
+        ends = torch.tensor([len(sequence) for sequence in self.sequences])
+        return ends[self.of_text] - self.first
 
     @property
     def whole_texts(self) -> Int[Tensor, "text 3"]:
         """Each text's sequence, first position and end."""
-        ends = torch.tensor([len(sequence) for sequence in self.sequences])[self.of_text]
-        return torch.stack([self.of_text, torch.full_like(ends, self.first), ends], dim=1)
+        starts = torch.full_like(self.of_text, self.first)
+        return torch.stack([self.of_text, starts, starts + self.lengths], dim=1)
 
     def batches(self, wanted: Sequence[int], most: int) -> Iterator[tuple[list[int], Tensor]]:
         """Some of the ascending `wanted` at a time, and their ids, padded on the right."""
@@ -45,21 +53,33 @@ class Tokens:
                 start = end
 
 
+def leading_part(model: Model, text: str, limit: int) -> str:
+    """A start of a text that has its first `limit` tokens and more, or else the whole text."""
+    needed = limit + SPARE_TOKENS
+    size = CHARACTERS_PER_TOKEN * needed
+    while size < len(text) and len(next(model.encode([text[:size]]))) < needed:
+        size *= 2
+    return text[:size]
+
+
 def tokenize(model: Model, texts: Sequence[str], limit: int, bos: bool, cache: Cache) -> Tokens:
+    """The first `limit` tokens of each text. The rest of a long text is never tokenised."""
+
     def compute() -> dict[str, Tensor]:
-        rows, full_lengths = [], []
-        for ids in model.encode(texts):
-            rows.append((model.bos,) * bos + tuple(ids[:limit]))
-            full_lengths.append(len(ids))
+        start = (model.bos,) if bos else ()
+        rows, is_cut = [], []
+        for ids in model.encode([leading_part(model, text, limit) for text in texts]):
+            rows.append(start + tuple(ids[:limit]))
+            is_cut.append(len(ids) > limit)
         distinct = sorted(set(rows), key=lambda row: (-len(row), row))
         places = {row: place for place, row in enumerate(distinct)}
         return {
             "ids": torch.tensor([token for row in distinct for token in row], dtype=torch.int64),
             "lengths": torch.tensor([len(row) for row in distinct]),
             "of_text": torch.tensor([places[row] for row in rows]),
-            "full_lengths": torch.tensor(full_lengths),
+            "is_cut": torch.tensor(is_cut),
         }
 
-    found = cache.remember(content_key("tokens", model.key, texts, limit, bos), compute)
+    found = cache.remember(content_key("first tokens", model.key, texts, limit, bos), compute)
     sequences = found["ids"].split(found["lengths"].tolist())
-    return Tokens(sequences, found["of_text"], found["full_lengths"], int(bos))
+    return Tokens(sequences, found["of_text"], found["is_cut"], int(bos))

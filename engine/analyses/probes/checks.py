@@ -1,32 +1,66 @@
 """The self-checks of a probe run."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 import torch
+from jaxtyping import Bool, Float
 from torch import Tensor
 
-from engine.analyses.probes.fit.split import Split
+from engine.analyses.probes.fit.columns import CHUNK_ELEMENTS
+from engine.analyses.probes.inputs.partition import Partition
+from engine.analyses.probes.results import FitSettings, ProbeFit
 from engine.core.outcome import Check
 
 
-def probe_checks(
-    fits: pd.DataFrame, split: Split, sequences: Tensor, groups: Tensor, tolerance: float
-) -> list[Check]:
-    leaked = torch.isin(sequences[split.test], sequences[split.train])
-    leaked |= torch.isin(groups[split.test], groups[split.train])
-    gradient = fits.loc[fits["arm"].isin(["probe", "dense"]), "gradient"].max()
-    lost = int((~fits["converged"]).sum())
+def stored_gradient(
+    probes: Sequence[ProbeFit],
+    features: Float[Tensor, "example feature"],
+    members: Bool[Tensor, "label example"],
+) -> float:
+    """The largest gradient entry of the stated objective, over probes with one training set.
+
+    It uses only the raw matrix and the numbers that are stored, and none of the solver's code.
+    """
+    train, worst = probes[0].train_indices, []
+    for probe in probes:
+        positive = members[probe.classes.positive_label]
+        n_positive = positive[train].sum().double()
+        weights = 0.5 / torch.where(positive, n_positive, len(train) - n_positive)
+        gradient = probe.settings.l2_strength * probe.coefficients
+        intercept_gradient = torch.zeros(1, dtype=torch.float64)
+        for rows in train.split(max(1, CHUNK_ELEMENTS // probe.k)):
+            raw = features[rows[:, None], probe.selected_features].cpu().double()
+            columns = (raw - probe.preprocess_mean) / probe.preprocess_scale
+            probability = (columns @ probe.coefficients + probe.intercept).sigmoid()
+            residual = weights[rows] * (probability - positive[rows].double())
+            gradient += residual @ columns
+            intercept_gradient += residual.sum()
+        worst.append(torch.cat([gradient, intercept_gradient]).abs().max())
+    return float(torch.stack(worst).max())
+
+
+def probe_checks(fits: pd.DataFrame, partition: Partition, gradient: float) -> list[Check]:
+    """`gradient` is the largest that `stored_gradient` found."""
+    split = partition.split
+    leaked = torch.isin(partition.similar[split.test], partition.similar[split.train])
+    leaked |= torch.isin(partition.groups[split.test], partition.groups[split.train])
+    most = 2 * FitSettings().gradient_tolerance  # The solver's own, and as much for rounding.
+    lost = int((~fits.loc[~fits["arm"].isin(["probe", "dense"]), "converged"]).sum())
     checks = [
         Check(
             "split_is_disjoint",
             not leaked.any(),
             int(leaked.sum()),
-            "test rows that share a text or a group with a training row; should be 0",
+            "test rows with a copy, a near copy, a twin or their group among the training rows; "
+            "should be 0",
         ),
         Check(
             "probes_converged",
-            bool(gradient <= tolerance),
+            gradient <= most,
             gradient,
-            f"largest gradient entry of any main fit; should be at most {tolerance:g}",
+            "largest gradient entry of any main fit, recomputed from its stored coefficients; "
+            f"should be at most {most:g}",
         ),
         Check("controls_converged", not lost, lost, "control fits left out; should be 0"),
     ]

@@ -5,17 +5,29 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from engine.core.config import MODEL_SETTINGS, ModelConfig, RunConfig
-from engine.core.fields import Ascending, Encoding, Layers, Listed, Location, Parent, Shown
+from engine.core.fields import (
+    Ascending,
+    Automatic,
+    Encoding,
+    Layers,
+    Listed,
+    Location,
+    Parent,
+    Shown,
+)
 from engine.paths import BUNDLED_SETS
 
 Column = Annotated[str | None, Shown("column")]
+Site = Literal["mlp_post", "resid_post", "attn_out", "mlp_out"]
+Ks = Annotated[tuple[PositiveInt, ...], Listed, Ascending, Field(min_length=1)]
+Preprocess = Literal["none", "standardize"]
 Selector = Literal["mean_difference", "f_statistic", "mutual_information", "l1", "best_subset"]
 MATRIX_SUFFIXES = (".npy", ".npz", ".safetensors")
 OWN_MATRIX = "own matrix"  # The model of a run on one.
 
 
 class Fitting(BaseModel):
-    """What a run and the model-free functions share."""
+    """The settings that probe runs share with `fit_sparse_probe`, at their published values."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -26,7 +38,7 @@ class Fitting(BaseModel):
     so they pass over redundant ones."""
     test_fraction: float = Field(default=0.3, gt=0, lt=1)
     """The share of each class that is held out."""
-    preprocess: Literal["none", "standardize"] = "none"
+    preprocess: Preprocess = "none"
     """standardize scales the chosen columns by training statistics, which changes the penalty."""
     l2_strength: float = Field(default=0.01, gt=0)
     """The penalty on the coefficients."""
@@ -43,8 +55,15 @@ class ProbeConfig(Fitting, ModelConfig):
             "n_label_shuffles": 50,
             "max_tokens": 1024,
         },
-        "paper": {"max_tokens": 8192},
+        "paper": {"selector": "mean_difference", "preprocess": "none", "max_tokens": 8192},
     }
+
+    selector: Selector = "l1"
+    """How the k coordinates are chosen, on training rows. l1 and best_subset weigh them together,
+    so they pass over redundant ones. mean_difference is the published one."""
+    preprocess: Preprocess = "standardize"
+    """standardize scales the chosen columns by training statistics, so that the penalty does not
+    depend on their units."""
 
     data: Annotated[Location, Shown("source", suggestions=BUNDLED_SETS)] = BUNDLED_SETS[0]
     """A CSV, TSV, JSON Lines, Parquet or xlsx file of texts with labels or spans; a CoNLL-U file; a
@@ -63,40 +82,39 @@ class ProbeConfig(Fitting, ModelConfig):
     group_column: Column = None
     """Rows that share a value here stay on one side of the split. A column called group is
     used unless this is none. In CoNLL-U: document or sentence."""
-    site: Annotated[Literal["mlp_post", "resid_post", "attn_out", "mlp_out"], Shown()] = "mlp_post"
-    """MLP neurons, residual stream, attention output or MLP output."""
+    site: Annotated[Site, Shown(), Automatic()] = "mlp_post"
+    """MLP neurons, residual stream, attention output or MLP output. If unset, the neurons, or the
+    residual stream of a mixture of experts."""
     layers: Annotated[Layers, Shown()] = ("all",)
     """Block numbers from 0, middle, last or all. The residual stream also has embed."""
     pool: Literal["mean", "last", "max"] = "mean"
     """How the states of a text's, or a word's, tokens become one vector."""
-    ks: Annotated[tuple[PositiveInt, ...], Listed, Ascending, Field(min_length=1)] = (
-        1,
-        2,
-        4,
-        8,
-        16,
-    )
-    """How many coordinates each probe may use."""
+    ks: Annotated[Ks, Automatic()] = (1, 2, 4, 8, 16)
+    """How many coordinates each probe may use. If unset, the preset's that fit the width."""
     positive_label: str | None = None
-    """Probe only this class against the rest. Otherwise each class, or the last of two."""
+    """Probe only this class against the rest. Otherwise each class, or the rarer of two."""
     part: str | None = None
     """A workbook's sheet, or a dataset's config, split or config:split."""
     encoding: Encoding = "utf-8"
     """The encoding of a text file, such as cp1252 for Excel's plain CSV."""
     trim: bool = True
     """Remove white space around the texts of a CSV file or a workbook."""
-    max_tokens: int = Field(default=256, ge=1)
+    max_tokens: Annotated[int, Automatic()] = Field(default=256, ge=1)
     """A text is cut to this many tokens, or to the model's context. Cuts are counted."""
     bos: bool = True
     """Start each text with one BOS token, which pooling leaves out."""
     keep_duplicates_together: bool = True
-    """Keep identical texts on one side of the split."""
+    """Keep identical texts on one side of the split. Turning this off also parts similar ones."""
+    keep_similar_together: bool = True
+    """Also keep near copies and twins, such as a true and a false version, on one side."""
     n_random_subsets: int = Field(default=20, ge=0, le=1000)
     """Control fits on random coordinates, at each k."""
     n_label_shuffles: int = Field(default=20, ge=0, le=1000)
     """Control fits on shuffled training labels, at each k."""
     dense: bool = True
     """Also fit on all coordinates, as the ceiling."""
+    n_validations: Annotated[int, Automatic()] = Field(default=5, ge=1, le=100)
+    """Splits of the training rows that choose the layer. If unset, fewer where rows are many."""
     n_splits: int = Field(default=10, ge=0, le=1000)
     """Further splits at the chosen layer, for an interval on F1 and each neuron's stability."""
     max_examples: int = Field(default=25_000, ge=10)
@@ -112,8 +130,9 @@ class ProbeConfig(Fitting, ModelConfig):
     """Probe inside a channel of this stored frontier, on its own model."""
     channel: Literal["behavior", "identity"] = "behavior"
     """The frontier's channel for the sparse probes. Dense probes compare both with random ones."""
-    channel_k: PositiveInt = 128
-    """The rank of the behavior channel. Identity is all the other directions."""
+    channel_k: Annotated[PositiveInt, Automatic()] = 128
+    """The rank of the behavior channel. Identity is all the other directions. If unset, it is
+    lowered to fit the model and the frontier."""
 
     @property
     def language_model(self) -> tuple[str, str | None] | None:
@@ -129,8 +148,10 @@ class ProbeConfig(Fitting, ModelConfig):
     @model_validator(mode="after")
     def _one_source(self) -> "ProbeConfig":
         given = [name for name in ("matrix", "clt", "sae", "frontier") if getattr(self, name)]
-        if len(given + ["battery"] * bool(self.matrix and self.battery)) > 1:
-            raise ValueError(f"{given[0]} cannot go with {[*given, 'battery'][1]}")
+        if self.matrix and self.battery:
+            given.append("battery")
+        if len(given) > 1:
+            raise ValueError(f"{given[0]} cannot go with {given[1]}")
         return self
 
 

@@ -9,7 +9,7 @@ BAND = (0.05, 0.95)
 
 def curves(fits: pd.DataFrame, metric: str = "f1") -> pd.DataFrame:
     """Per arm and k, the median of a metric and its band over repeats: value, low, high, fits."""
-    values = fits[fits["converged"]].groupby(["arm", "k"])[metric]
+    values = fits.dropna(subset=metric).groupby(["arm", "k"])[metric]
     low, high = map(values.quantile, BAND)
     summary = {"value": values.median(), "low": low, "high": high, "fits": values.size()}
     return pd.DataFrame(summary).reset_index()
@@ -38,7 +38,7 @@ def search_sentence(searches: pd.DataFrame) -> str:
         f"k = {', '.join(map(str, ks))}: {kinds[search]} among the top {size} by F"
         for (search, size), ks in found["k"]
     ]
-    return "; ".join(parts) + "." * bool(parts)
+    return "; ".join(parts) + "." if parts else ""
 
 
 def ablation_summary(ablations: pd.DataFrame) -> pd.DataFrame:

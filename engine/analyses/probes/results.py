@@ -57,6 +57,10 @@ class ProbeFit:
     def k(self) -> int:
         return len(self.selected_features)
 
+    @property
+    def converged(self) -> bool:
+        return self.gradient_inf_norm <= self.settings.gradient_tolerance
+
 
 @dataclass(frozen=True)
 class Control(Metrics[Tensor]):
@@ -87,3 +91,8 @@ class Sweep:
     label_shuffle_controls: tuple[Control, ...]
     rejections: tuple[Rejection, ...]
     dense: ProbeFit | None
+
+    @property
+    def main_fits(self) -> tuple[ProbeFit, ...]:
+        """The fits that are not controls."""
+        return (*self.results, self.dense) if self.dense else self.results

@@ -41,7 +41,7 @@ def _main_row(arm: str, probe: ProbeFit) -> Row:
         "k": probe.k,
         "repeat": 0,
         "features": probe.selected_features.tolist(),
-        "converged": True,
+        "converged": probe.converged,
         "intercept": probe.intercept,
         "objective": probe.objective,
         "gradient": probe.gradient_inf_norm,

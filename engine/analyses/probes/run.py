@@ -3,19 +3,19 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from statistics import fmean
 
+import numpy as np
 import pandas as pd
 import torch
 
-from engine.analyses.probes.checks import probe_checks
+from engine.analyses.probes.checks import probe_checks, stored_gradient
 from engine.analyses.probes.config import ProbeConfig
 from engine.analyses.probes.fit.selectors import search_of
 from engine.analyses.probes.fit.sweep import Plan, Task, dense_probes, sweep_labels
 from engine.analyses.probes.inputs.matrix import Matrix
 from engine.analyses.probes.inputs.partition import on_both_sides
 from engine.analyses.probes.inputs.subject import Subject, open_subject
-from engine.analyses.probes.results import FitSettings, Sweep
+from engine.analyses.probes.results import FitSettings
 from engine.analyses.probes.rows import Row, feature_rows, fit_rows
 from engine.core.outcome import Context, Outcome
 
@@ -25,8 +25,8 @@ SPLIT_SEEDS = 1_000_003  # Apart from the seeds of the controls, and of runs wit
 @torch.no_grad()
 def run_probe(config: ProbeConfig, context: Context) -> Outcome:
     subject = open_subject(config, context)
-    examples, partition, space = subject.examples, subject.partition, subject.space
-    tables = _sweep_layers(config, subject, context)
+    config, space = subject.settings.config, subject.space
+    tables, gradient = _sweep_layers(config, subject, context)
     splits = _repeated_splits(config, subject, tables["probe_layers"], context)
     tables["probe_splits"] = pd.DataFrame(splits)
     narrowest = min(space.widths.values())
@@ -37,14 +37,10 @@ def run_probe(config: ProbeConfig, context: Context) -> Outcome:
         used = tables["probe_features"][["layer", "feature"]].drop_duplicates()
         tables["probe_feature_classes"] = used.merge(space.classes).astype({"class": str})
     described, notes = _describe(subject, config.test_fraction)
-    checks = probe_checks(
-        tables["probe_fits"],
-        partition.split,
-        examples.twins[examples.text_of],
-        partition.groups,
-        FitSettings().gradient_tolerance,
+    checks = probe_checks(tables["probe_fits"], subject.partition, gradient) + space.checks
+    return Outcome(
+        subject.origin, tables | described, checks, notes, settled=subject.settings.settled
     )
-    return Outcome(subject.origin, tables | described, checks + space.checks, notes)
 
 
 def _task(config: ProbeConfig, subject: Subject, matrix: Matrix, labels: list[int]) -> Task:
@@ -55,40 +51,54 @@ def _task(config: ProbeConfig, subject: Subject, matrix: Matrix, labels: list[in
 
 def _sweep_layers(
     config: ProbeConfig, subject: Subject, context: Context
-) -> dict[str, pd.DataFrame]:
+) -> tuple[dict[str, pd.DataFrame], float]:
+    """The tables of every layer's fits, and the largest gradient of a stored probe."""
     partition, space, names = subject.partition, subject.space, subject.examples.names
     plan = Plan(config.ks, config.n_random_subsets, config.n_label_shuffles, config.dense)
     sizes = {"n_train": len(partition.split.train), "n_test": len(partition.split.test)}
-    fits, features, choices = [], [], []
+    fits, features, gradients = [], [], []
+    trials: list[Row] = []
     channels: list[Row] = []
     context.progress.stage("Fitting probes and controls", len(space.widths))
     for layer in space.widths:
         task = _task(config, subject, subject.pooled(layer), partition.probed)
         channels += _channel_rows(task, subject, layer)
         task = replace(task, features=space.released(task.features, layer))
-        trials: dict[int, Sweep] = {}
-        for split, labels in partition.trials:
-            trial = replace(_task(config, subject, task.features, labels), split=split)
-            trials |= zip(labels, sweep_labels(trial, Plan(plan.ks)), strict=True)
+        trials += _trial_rows(config, subject, task.features, layer)
         for label, sweep in zip(partition.probed, sweep_labels(task, plan), strict=True):
             place = {"label": names[label], "layer": layer}
             fits.append(pd.DataFrame(fit_rows(sweep)).assign(**place, **sizes, site=space.name))
             features += [place | row for row in feature_rows(sweep)]
-            scores = [probe.metrics for probe in trials[label].results]
-            f1, auc = fmean(s.f1 for s in scores), fmean(s.roc_auc for s in scores)
-            choices.append(place | {"validation_f1": f1, "auc": auc})
-        del task, trial  # Before the next layer's matrix is made.
+            gradients.append(
+                stored_gradient(sweep.main_fits, task.features, subject.examples.members)
+            )
+        del task  # Before the next layer's matrix is made.
         context.progress.advance()
-    ranked = pd.DataFrame(choices).sort_values(
-        ["validation_f1", "auc", "layer"], ascending=[False, False, True]
-    )
-    chosen = ranked.assign(chosen=~ranked["label"].duplicated()).drop(columns="auc").sort_index()
-    return {
+    tables = {
         "probe_fits": pd.concat(fits, ignore_index=True),
         "probe_features": pd.DataFrame(features),
-        "probe_layers": chosen,
+        "probe_layers": _choose_layers(pd.DataFrame(trials)),
         "probe_channels": pd.DataFrame(channels),
     }
+    return tables, float(np.max(gradients))
+
+
+def _trial_rows(config: ProbeConfig, subject: Subject, matrix: Matrix, layer: int) -> Iterator[Row]:
+    """The scores of a layer's probes on each validation split of the training rows."""
+    for split, labels in subject.partition.trials:
+        task = replace(_task(config, subject, matrix, labels), split=split)
+        for label, sweep in zip(labels, sweep_labels(task, Plan(config.ks)), strict=True):
+            place = {"number": label, "label": subject.examples.names[label], "layer": layer}
+            for probe in sweep.results:
+                yield place | {"validation_f1": probe.metrics.f1, "auc": probe.metrics.roc_auc}
+
+
+def _choose_layers(trials: pd.DataFrame) -> pd.DataFrame:
+    """Each label's layer has the highest mean F1, then ROC-AUC, and then is the earliest."""
+    means = trials.groupby(["layer", "number", "label"], as_index=False).mean()
+    ranked = means.sort_values(["validation_f1", "auc", "layer"], ascending=[False, False, True])
+    means["chosen"] = ~ranked["label"].duplicated()
+    return means.drop(columns=["number", "auc"])
 
 
 def _channel_rows(task: Task, subject: Subject, layer: int) -> Iterator[Row]:
@@ -137,7 +147,7 @@ def _describe(subject: Subject, test_fraction: float) -> tuple[dict[str, pd.Data
         "rows_read": examples.rows_read,
         "rows_skipped": examples.rows_read - len(examples.lines),
         "rows_truncated": examples.truncated,
-        "rows_duplicate": len(examples.twins) - len(examples.twins.unique()),
+        "rows_duplicate": len(examples.identical) - len(examples.identical.unique()),
         **dict(zip(("text_column", "label_column", "group_column"), examples.columns, strict=True)),
         "train_lines": lines[split.train].unique().tolist(),
         "test_lines": lines[split.test].unique().tolist(),
@@ -148,7 +158,7 @@ def _describe(subject: Subject, test_fraction: float) -> tuple[dict[str, pd.Data
         "n_train": examples.members[:, split.train].sum(1).tolist(),
         "n_test": examples.members[:, split.test].sum(1).tolist(),
     }
-    notes = examples.notes + subject.partition.notes
+    notes = subject.settings.notes + examples.notes + subject.partition.notes
     for label, n_train, n_test in zip(*classes.values(), strict=True):
         share = n_test / math.ceil(test_fraction * (n_train + n_test))
         if n_train and n_test and not 0.5 <= share <= 2:

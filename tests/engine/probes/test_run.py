@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -77,7 +78,8 @@ def test_a_run_stores_every_arm_and_its_record(tiny, pairs):
 
 
 def test_a_stored_run_equals_the_model_free_sweep(tiny, pairs, context):
-    run_id = engine.run(ProbeConfig(model=tiny(), data=pairs, site="mlp_out", layers=[1], **SMALL))
+    settings = SMALL | {"site": "mlp_out", "layers": [1], "preset": "paper"}
+    run_id = engine.run(ProbeConfig(model=tiny(), data=pairs, **settings))
     rows = engine.query("FROM read_csv(?)", [pairs])
     X = pooled(tiny(), context, rows["text"].tolist(), site="mlp_out")
     expected = engine.fit_sparse_probe(X, (rows["label"] == "letters").to_numpy(), k=4)
@@ -145,12 +147,12 @@ def test_the_best_layer_ignores_the_test_rows(tiny, pairs, context, tmp_path):
 
 
 def test_each_self_check_can_fail(tiny, pairs, context):
-    fits = called(
-        probe_run.run_probe, ProbeConfig(model=tiny(), data=pairs, **SMALL), context
-    ).tables["probe_fits"]
-    fits = fits.assign(roc_auc=0.9, gradient=1.0, converged=False)
-    split, ids = Split(torch.tensor([0]), torch.tensor([1])), torch.tensor([0, 0])
-    assert [check.passed for check in probe_checks(fits, split, ids, ids, 1e-7)] == [False] * 4
+    config = ProbeConfig(model=tiny(), data=pairs, **SMALL)
+    fits = called(probe_run.run_probe, config, context).tables["probe_fits"]
+    fits = fits.assign(roc_auc=0.9, converged=False)
+    partition = called(subject.open_subject, config, context).partition
+    leaky = replace(partition, split=Split(partition.split.train, partition.split.train))
+    assert [check.passed for check in probe_checks(fits, leaky, 1.0)] == [False] * 4
 
 
 def test_two_rows_per_class_are_enough(tiny, tmp_path, context):

@@ -19,6 +19,7 @@ from tests.conftest import called
 from tests.engine.transcoder.conftest import dense_codes, plain_pass, trained, weights_of
 from tests.tiny import reference
 
+AS_A_RUN = {"selector": "l1", "preprocess": "standardize"}
 FRONTIER = {"ks": [8], "n_calibration": 64, "n_evaluation": 2, "n_prefixes": 1, "noise": []}
 
 
@@ -44,7 +45,7 @@ def test_every_matrix_format_gives_the_model_free_result_and_a_stable_neuron(tmp
     layers = {f"gpt2_70m.layer{n}": torch.tensor(rows) for n, rows in enumerate(X)}
     save_file(layers | {"labels": torch.tensor(y)}, tmp_path / "c.safetensors")
     (tmp_path / "y.csv").write_text("\n".join(map(str, y)))
-    expected = engine.sweep_sparse_probe(X[1], y, [1, 2])
+    expected = engine.sweep_sparse_probe(X[1], y, [1, 2], **AS_A_RUN)
     for name, more in (
         ("a.npz", {}),
         ("b.npy", {"data": tmp_path / "y.csv"}),
@@ -158,9 +159,11 @@ def test_a_channel_is_the_frontiers_own_projection_beside_random_ones(tiny, pair
     tables = fits(frontier=parent, data=pairs, channel="identity", channel_k=2)
     dense = tables["probe_channels"].groupby("subspace")["roc_auc"]
     assert dense.size().to_dict() == {"behavior": 1, "full": 1, "identity": 1, "random": 3}
-    alone = engine.fit_sparse_probe(behavior, labels, 32)
+    alone = engine.fit_sparse_probe(behavior, labels, 32, **AS_A_RUN)
     assert dense.mean()["behavior"] == pytest.approx(alone.metrics.roc_auc)
-    expected = engine.fit_sparse_probe(centred - behavior, labels, 2).coefficients.tolist()
+    expected = engine.fit_sparse_probe(
+        centred - behavior, labels, 2, **AS_A_RUN
+    ).coefficients.tolist()
     assert tables["probe_features"].query("k == 2")["coefficient"].tolist() == pytest.approx(
         expected, rel=1e-3
     )

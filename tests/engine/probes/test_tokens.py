@@ -76,7 +76,7 @@ def test_a_treebank_is_split_by_document_and_a_rare_tag_is_named(tiny, tmp_path)
     features = set(probed(tiny(), data=path, label_column="feats")["probe_fits"]["label"])
     assert features == {"Case=Acc", "Case=Nom", "Number=Sing", "Number=Plur"}
     number = probed(tiny(), data=path, label_column="number", group_column="sentence")
-    assert number["probe_layers"]["label"].tolist() == ["Number=Sing"]
+    assert number["probe_layers"]["label"].tolist() == ["Number=Plur"]  # The rarer.
 
 
 def test_contractions_empty_nodes_and_a_missing_text_line(tmp_path):

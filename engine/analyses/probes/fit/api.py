@@ -17,7 +17,7 @@ from torch import Tensor
 from engine.analyses.probes.fit.split import stratified_split
 from engine.analyses.probes.fit.sweep import Plan, Task, sweep_labels
 from engine.analyses.probes.results import FitSettings, ProbeFit, Sweep
-from engine.core.errors import InputError
+from engine.core.errors import ConvergenceError, InputError
 
 Array = Tensor | np.ndarray
 
@@ -36,7 +36,7 @@ def fit_sparse_probe(
     The arguments are those of `sweep_sparse_probe`.
     """
     task = _task(X, y, groups, FitSettings(**settings), positive_label)
-    return sweep_labels(task, _plan(task, [k]))[0].results[0]
+    return _converged_sweeps(task, _plan(task, [k]))[0].results[0]
 
 
 def sweep_sparse_probe(
@@ -70,7 +70,7 @@ def sweep_sparse_probe(
     """
     task = _task(X, y, groups, FitSettings(**settings), positive_label)
     plan = _plan(task, ks, n_random_subsets, n_label_shuffles, dense)
-    return sweep_labels(task, plan)[0]
+    return _converged_sweeps(task, plan)[0]
 
 
 def sweep_one_vs_rest(
@@ -87,8 +87,20 @@ def sweep_one_vs_rest(
     """`sweep_sparse_probe` for each class against the rest, on one split stratified over all."""
     task = _task(X, y, groups, FitSettings(**settings), None)
     plan = _plan(task, ks, n_random_subsets, n_label_shuffles, dense)
-    sweeps = zip(task.labels, sweep_labels(task, plan), strict=True)
+    sweeps = zip(task.labels, _converged_sweeps(task, plan), strict=True)
     return {label: sweep for (label, _), sweep in sweeps}
+
+
+def _converged_sweeps(task: Task, plan: Plan) -> list[Sweep]:
+    sweeps = sweep_labels(task, plan)
+    for probe in (probe for sweep in sweeps for probe in sweep.main_fits):
+        if not probe.converged:
+            raise ConvergenceError(
+                f"The probe at k = {probe.k} did not converge: its gradient is "
+                f"{probe.gradient_inf_norm:.3g}, above {task.settings.gradient_tolerance:.3g}. "
+                "Standardize the columns or raise l2_strength."
+            )
+    return sweeps
 
 
 def _task(

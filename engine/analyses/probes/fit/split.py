@@ -64,6 +64,7 @@ def _hold_out_groups(
     total = sizes.sum(0)
     shares = sizes / total**0.5  # A chi-square distance: a row of a rare class weighs more.
     half_square = (shares**2).sum(1) / 2
+    reached = 0.25 / total**0.5  # With no whole row missing, no group can help.
     for _ in range(GROUP_DRAWS):
         held_out = np.zeros(len(sizes), dtype=bool)
         left, missing = total.copy(), wanted.numpy() / total**0.5
@@ -73,6 +74,8 @@ def _hold_out_groups(
                 held_out[group] = True
                 left -= sizes[group]
                 missing -= shares[group]
+                if (missing < reached).all():
+                    break
         for group in order:  # A class that comes only in large groups may still be absent.
             absent = left == total
             if not absent.any():

@@ -24,7 +24,6 @@ from engine.analyses.probes.fit.metrics import METRICS, binary_metrics, one_fit
 from engine.analyses.probes.fit.selectors import Choice, select
 from engine.analyses.probes.fit.split import Split
 from engine.analyses.probes.results import Classes, Control, FitSettings, ProbeFit, Rejection, Sweep
-from engine.core.errors import ConvergenceError
 
 BATCH_ELEMENTS = 2**20  # Of one batch of designs: about what the processor's cache holds.
 
@@ -144,7 +143,7 @@ def _probes(
     support: Int[Tensor, " k"],
     wanted: Sequence[tuple[int, int, Float[Tensor, " feature"]]],
 ) -> Iterator[ProbeFit]:
-    """A main fit for each (label, k, scores), on the first k of the support, or an error."""
+    """A main fit for each (label, k, scores), on the first k of the support."""
     labels, ks, _ = zip(*wanted, strict=True)
     design = columns.design(support[None])
     positive = task.members[list(labels)]
@@ -156,13 +155,6 @@ def _probes(
             problem, design=problem.design * used[..., None], offset=problem.offset * used
         )
     solution = task.solve(problem)
-    worst, tolerance = float(solution.gradient_size.max()), task.settings.gradient_tolerance
-    if not worst <= tolerance:
-        k = ks[solution.gradient_size.argmax()]
-        raise ConvergenceError(
-            f"The probe at k = {k} did not converge: its gradient "
-            f"is {worst:.3g}, above {tolerance:.3g}. Standardize the columns or raise l2_strength."
-        )
     objectives = problem.objective(solution.point, problem.margins(solution.point))
     intercepts = solution.point[:, 0] - solution.point @ design.offset[0]
     test_logits = logits(solution.point, design.test)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from engine.activations.tokens import Tokens, tokenize
+from engine.activations.tokens import Tokens, leading_part, tokenize
 from engine.analyses.probes.config import ProbeConfig
 from engine.core.cache import Cache, content_key
 from engine.core.errors import InputError
@@ -21,6 +21,7 @@ from engine.text.rules import rule_labels
 from engine.text.tables import listing
 
 ALIGNED_TEXTS = 30  # Kept to show the alignment.
+LOOK_AHEAD = 50_000  # Characters past the last token in which a quote or a bracket may close.
 Unit = tuple[int, int, str, tuple[str, ...]]  # Its first token, its end, its text and its labels.
 
 
@@ -30,7 +31,7 @@ class Examples:
     names: list[str]
     members: Bool[Tensor, "label example"]
     text_of: Int[Tensor, " example"]
-    twins: Int[Tensor, " text"]  # One id for all the texts that the model sees as identical.
+    identical: Int[Tensor, " text"]  # One id for all the texts that the model sees as identical.
     groups: list[str] | None  # By text, as are `lines`.
     lines: list[int]
     columns: tuple[str | None, str, str | None]
@@ -41,6 +42,11 @@ class Examples:
     places: Int[Tensor, "example 3"] | None = None  # A sequence, a first position and an end.
     truncated: int = 0
     alignment: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # What near copies and twins are found from, by text. A matrix has its layers and no texts.
+    texts: list[str] | None = None
+    matrices: Sequence[Float[Tensor, "text feature"]] = ()
+    classes: list[str] | None = None  # In the first label column.
+    others: dict[str, list[str]] = field(default_factory=dict)  # The file's other columns.
 
 
 def membership(labels: Sequence[Sequence[str]]) -> tuple[list[str], Bool[Tensor, "label example"]]:
@@ -55,7 +61,7 @@ def membership(labels: Sequence[Sequence[str]]) -> tuple[list[str], Bool[Tensor,
     return names, members
 
 
-def labelled_examples(columns: list[Labelled], twins: Tensor, unit: str) -> Examples:
+def labelled_examples(columns: list[Labelled], identical: Tensor, unit: str) -> Examples:
     """One example per row. With several label columns, a label is named column=class."""
     data = columns[0]
     labels: list[Sequence[str]] = [[label] for label in data.labels]
@@ -67,47 +73,56 @@ def labelled_examples(columns: list[Labelled], twins: Tensor, unit: str) -> Exam
         unit,
         *membership(labels),
         torch.arange(len(labels)),
-        twins,
+        identical,
         data.groups,
         data.lines,
         data.columns,
         data.rows_read,
         data_hash,
         list(dict.fromkeys(note for column in columns for note in column.notes)),
+        texts=data.texts,
+        classes=data.labels,
+        others=data.others,
     )
 
 
 def text_examples(
     columns: list[Labelled], config: ProbeConfig, model: Model, cache: Cache
 ) -> Examples:
-    data, limit = columns[0], _limit(config, model, cache)
+    data, limit = columns[0], token_limit(config, model, cache)
     tokens = tokenize(model, data.texts, limit, config.bos, cache)
-    if empty := [data.lines[row] for row in torch.where(tokens.full_lengths == 0)[0]]:
+    if empty := [data.lines[row] for row in torch.where(tokens.lengths == 0)[0]]:
         raise InputError(f"The text on line {listing(empty)} gives this model no tokens.")
     return _cut(
         labelled_examples(columns, tokens.of_text, "text"), tokens, tokens.whole_texts, limit
     )
 
 
-def _limit(config: ProbeConfig, model: Model, cache: Cache) -> int:
+def token_limit(config: ProbeConfig, model: Model, cache: Cache) -> int:
+    """How many of a text's tokens are read."""
     return min(config.max_tokens, model.shape(cache).context - config.bos)
 
 
 def _cut(examples: Examples, tokens: Tokens, places: Tensor, limit: int) -> Examples:
-    count = int((tokens.full_lengths > limit).sum())
-    notes = examples.notes + [f"Cut {count} text(s) to their first {limit} tokens."] * bool(count)
+    count, notes = int(tokens.is_cut.sum()), list(examples.notes)
+    if count:
+        notes.append(f"Cut {count} text(s) to their first {limit} tokens.")
     return replace(examples, tokens=tokens, places=places, truncated=count, notes=notes)
 
 
 def token_examples(data: Annotated, config: ProbeConfig, model: Model, cache: Cache) -> Examples:
     """Texts are taken in random order until `max_examples` is reached."""
-    limit, found, size = _limit(config, model, cache), {}, 0
+    limit = token_limit(config, model, cache)
+    found: dict[int, list[Unit]] = {}
+    last_character: dict[int, int] = {}
+    size = 0
     for row in random.Random(config.seed).sample(range(len(data.texts)), len(data.texts)):
         if size >= config.max_examples:
             break
-        offsets = model.offsets(data.texts[row])[:limit]
+        offsets = model.offsets(leading_part(model, data.texts[row], limit))[:limit]
         if units := list(_units(data, row, offsets, config.battery)):
-            found[row], size = units, size + len(units)
+            found[row], last_character[row] = units, offsets[-1][1]
+            size += len(units)
     if not found:
         raise InputError("No labelled word or token lies within the first max_tokens of its text.")
     rows, notes = sorted(found), list(data.notes)
@@ -146,6 +161,7 @@ def token_examples(data: Annotated, config: ProbeConfig, model: Model, cache: Ca
         content_key(texts, flat, groups),
         notes,
         alignment=pd.DataFrame(shown),
+        texts=[data.texts[row][: last_character[row]] for row in rows],
     )
     return _cut(examples, tokens, places, limit)
 
@@ -166,7 +182,8 @@ def _units(
         for own in labels[first:last]:
             own |= dict.fromkeys(span.labels)
     if not data.words:
-        found = rule_labels(text, trimmed) if by_rule else map(tuple, labels)
+        seen = text[: max(ends, default=0) + LOOK_AHEAD]
+        found = rule_labels(seen, trimmed) if by_rule else map(tuple, labels)
         for n, ((start, end), some) in enumerate(zip(trimmed, found, strict=True)):
             yield n, n + 1, text[start:end], some
 

@@ -52,7 +52,9 @@ def read_matrix(config: ProbeConfig, path: Path) -> tuple[dict[int, Matrix], Exa
     hashes = pd.Series([digest.hexdigest() for digest in digests])
     columns[0] = replace(columns[0], texts=hashes.tolist())
     examples = labelled_examples(columns, torch.tensor(hashes.factorize()[0]), "row")
-    return matrices, replace(examples, columns=(None, *examples.columns[1:]))
+    return matrices, replace(
+        examples, columns=(None, *examples.columns[1:]), texts=None, matrices=[*matrices.values()]
+    )
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:
@@ -112,7 +114,8 @@ def _layers(arrays: dict[str, np.ndarray], count: int, name: str) -> dict[int, n
             raise _refusal("Its first two axes are equally long, so the layers cannot be told.")
         layers = dict(enumerate(array.swapaxes(0, 1) if len(array) == count else array))
     else:
-        numbers = [LAYER.findall(key) or ["0"] * (len(arrays) == 1) for key in arrays]
+        unnumbered = ["0"] if len(arrays) == 1 else []
+        numbers = [LAYER.findall(key) or unnumbered for key in arrays]
         layers = {int(n[0]): x for n, x in zip(numbers, arrays.values(), strict=True) if n}
         if not layers or len(layers) < len(arrays):
             raise _refusal(

@@ -1,5 +1,7 @@
 """A probe run's labels and splits, settled before any activation is read."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor
 
 from engine.analyses.probes.config import ProbeConfig
 from engine.analyses.probes.fit.split import Split, stratified_split
+from engine.analyses.probes.grouping.groups import group_texts
 from engine.analyses.probes.inputs.examples import Examples
 from engine.core.errors import InputError
 from engine.text.labelled import class_key
@@ -19,9 +22,12 @@ VALIDATION_FRACTION = 0.3
 
 @dataclass(frozen=True)
 class Partition:
+    """Which labels are probed, and which examples train and test them."""
+
     probed: list[int]  # Of the examples' labels.
     strata: Int[Tensor, " example"]
     groups: Int[Tensor, " example"]
+    similar: Int[Tensor, " example"]  # One id for copies and twins, grouped or not.
     split: Split
     trials: list[tuple[Split, list[int]]]  # Of the training rows: they choose these labels' layers.
     notes: list[str]
@@ -38,9 +44,8 @@ def on_both_sides(members: Bool[Tensor, "label example"], split: Split) -> Bool[
 
 def plan_partition(config: ProbeConfig, examples: Examples) -> Partition:
     """A rare class of one label column is an error. A rare label of a battery is left out."""
-    ties: list[list] = [examples.twins.tolist()] if config.keep_duplicates_together else []
-    ties += [examples.groups] if examples.groups else []
-    groups, members = _connect(len(examples.twins), ties)[examples.text_of], examples.members
+    grouping = group_texts(config, examples)
+    groups, members = grouping.groups[examples.text_of], examples.members
     one_column = examples.unit in ("text", "row") and not config.more_labels
     spreads = torch.tensor([[len(groups[x].unique()) for x in (row, ~row)] for row in members])
     usable = spreads.view(-1, 2).amin(1) >= (2 if one_column else FEWEST_GROUPS)
@@ -56,33 +61,52 @@ def plan_partition(config: ProbeConfig, examples: Examples) -> Partition:
     generator = torch.Generator().manual_seed(config.seed)
     split = stratified_split(strata, config.test_fraction, generator, groups)
     usable &= on_both_sides(members, split)
-    try:
-        inner = stratified_split(
-            strata[split.train], VALIDATION_FRACTION, generator, groups[split.train]
-        )
-        validation = Split(split.train[inner.train], split.train[inner.test])
-    except InputError:  # A class has too few training rows to split again.
-        validation = Split(split.train, split.train)
-    probed, notes = _probed(config, examples, usable), []
+    probed, notes = _probed(config, examples, usable), list(grouping.notes)
     if rare := [name for name, kept in zip(examples.names, usable, strict=True) if not kept]:
         notes.append(f"Too rare, or too common, to be on both sides: {listing(rare, 20)}.")
-    validated = on_both_sides(members, validation) & (validation.test is not split.train)
-    some, rest = ([label for label in probed if validated[label] == x] for x in (True, False))
-    if rest:
+    trials = []
+    for validation in _validations(split.train, strata, groups, config.n_validations, generator):
+        present = on_both_sides(members, validation)
+        if labels := [label for label in probed if present[label]]:
+            trials.append((validation, labels))
+    validated = {label for _, labels in trials for label in labels}
+    if rest := [label for label in probed if label not in validated]:
         names = listing(examples.names[label] for label in rest)
         notes.append(f"Too small for a validation split, so training F1 chose the layer: {names}.")
-    trials = [(validation, some), (Split(split.train, split.train), rest)]
-    return Partition(probed, strata, groups, split, [trial for trial in trials if trial[1]], notes)
+        trials.append((Split(split.train, split.train), rest))
+    similar = grouping.similar[examples.text_of]
+    return Partition(probed, strata, groups, similar, split, trials, notes)
 
 
-def _probed(config: ProbeConfig, examples: Examples, usable: Tensor) -> list[int]:
-    """Of two labels that are each other's opposite, only the last."""
+def _validations(
+    train: Int[Tensor, " train"],
+    strata: Int[Tensor, " example"],
+    groups: Int[Tensor, " example"],
+    count: int,
+    generator: torch.Generator,
+) -> Iterator[Split]:
+    """Splits of the training rows by whole groups. There are none if a class is too small."""
+    with contextlib.suppress(InputError):
+        for _ in range(count):
+            inner = stratified_split(strata[train], VALIDATION_FRACTION, generator, groups[train])
+            yield Split(train[inner.train], train[inner.test])
+
+
+def _probed(config: ProbeConfig, examples: Examples, usable: Bool[Tensor, " label"]) -> list[int]:
+    """The labels to probe. Of two opposite ones that is the rarer, or the last of equals."""
     names, members = examples.names, examples.members
     probed = torch.where(usable)[0].tolist()
     if config.positive_label is None:
-        pairs = zip(probed, probed[1:], strict=False)
-        mirrors = {a for a, b in pairs if torch.equal(members[a], ~members[b])}
-        return [label for label in probed if label not in mirrors]
+        kept: list[int] = []
+        unpaired = None
+        for label in probed:
+            if unpaired is not None and torch.equal(members[unpaired], ~members[label]):
+                kept[-1] = unpaired if members[unpaired].sum() < members[label].sum() else label
+                unpaired = None
+            else:
+                kept.append(label)
+                unpaired = label
+        return kept
     wanted = [n for n in probed if class_key(names[n]) == class_key(config.positive_label)]
     if not wanted:
         choices = listing(names[n] for n in probed)
@@ -99,21 +123,3 @@ def _strata(members: Bool[Tensor, "label example"], groups: Tensor) -> Int[Tenso
         if len(groups[strata == stratum].unique()) < FEWEST_GROUPS:
             strata[strata == stratum] = strata.bincount().argmax()
     return strata.unique(return_inverse=True)[1]
-
-
-def _connect(n_rows: int, ties: list[list]) -> Int[Tensor, " example"]:
-    """Group ids such that rows with the same value in any of the `ties` share one."""
-    parents = list(range(n_rows))
-
-    def root(row: int) -> int:
-        while parents[row] != row:
-            parents[row] = parents[parents[row]]
-            row = parents[row]
-        return row
-
-    for values in ties:
-        first_with: dict = {}
-        for row, value in enumerate(values):
-            if value != "":  # A row with no group stands alone.
-                parents[root(row)] = root(first_with.setdefault(value, row))
-    return torch.tensor([root(row) for row in range(n_rows)])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import pandas as pd
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from engine.analyses.privacy.release import Projection, Setting, build_releases
 from engine.analyses.privacy.study import prepare_stored
-from engine.analyses.probes.config import ProbeConfig
+from engine.analyses.probes.config import ProbeConfig, Site
 from engine.analyses.probes.inputs.sae import read_sae
 from engine.analyses.transcoder.clt import Transcoder
 from engine.analyses.transcoder.exchange import stored_tensors
@@ -67,15 +67,32 @@ def open_space(
         return _channel_space(config, shape, parent, context)
     if config.sae:
         return _sae_space(config, Path(config.sae), model, shape)
-    layers = resolve_layers(config.layers, shape.n_layers, embed=config.site == "resid_post")
-    widths = {layer: shape.widths[config.site][max(layer, 0)] for layer in layers}
+    widths = site_widths(config, shape, config.site)
     if missing := [layer for layer, width in widths.items() if not width]:
-        raise InputError(f"This model has no {config.site} at layer {listing(missing)}.", "site")
+        present = [
+            site
+            for site in get_args(Site)
+            if all(shape.widths[site][max(layer, 0)] for layer in widths)
+        ]
+        cause = ""
+        if config.site == "mlp_post":
+            cause = " A mixture of experts has no single layer of neurons."
+        raise InputError(
+            f"This model has no {config.site} at layer {listing(missing)}.{cause} "
+            f"Choose the site {' or '.join(present)}.",
+            "site",
+        )
     return Space(config.site, config.site, widths)
 
 
+def site_widths(config: ProbeConfig, shape: Shape, site: str) -> dict[int, int]:
+    """A site's width at each of the config's layers: zero where the model lacks it."""
+    layers = resolve_layers(config.layers, shape.n_layers, embed=site == "resid_post")
+    return {layer: shape.widths[site][max(layer, 0)] for layer in layers}
+
+
 def layers_among(config: ProbeConfig, present: Collection[int], n_layers: int) -> list[int]:
-    """`all` is all of those present."""
+    """The config's layers, for features that exist only at the `present` ones."""
     if "all" in config.layers:
         return sorted(present)
     layers = resolve_layers(config.layers, n_layers, embed=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from engine.analyses.probes.config import OWN_MATRIX, ProbeConfig
 from engine.analyses.probes.costs import BYTES_PER_VALUE
 from engine.analyses.probes.inputs.activations import Activations
+from engine.analyses.probes.inputs.automatic import Settling
 from engine.analyses.probes.inputs.examples import Examples, text_examples, token_examples
 from engine.analyses.probes.inputs.labels import read_labels
 from engine.analyses.probes.inputs.matrix import Matrix, read_matrix
@@ -21,6 +22,7 @@ from engine.text.annotated import Annotated
 
 @dataclass(frozen=True)
 class Subject:
+    settings: Settling  # Its config has the values that the run uses.
     examples: Examples
     partition: Partition
     space: Space
@@ -36,18 +38,21 @@ def open_subject(config: ProbeConfig, context: Context) -> Subject:
     data = read_labels(config)
     context.progress.stage("Loading the model")
     model, parent = context.model, context.parents.get("clt") or context.parents.get("frontier")
+    settings = Settling(config)
+    settings.to_model(model.shape(context.cache), parent)
+    config = settings.config
+    space = open_space(config, model, parent, context)
     if isinstance(data, Annotated):
         examples = token_examples(data, config, model, context.cache)
     else:
         examples = text_examples(data, config, model, context.cache)
-    partition, space = plan_partition(config, examples), open_space(config, model, parent, context)
-    _require_fit(config, examples, space)
+    partition = _partition(settings, examples, space)
     assert examples.tokens and examples.places is not None
     activations = Activations(model, examples.tokens, examples.places, space, config.pool, context)
     activations.extract()
     name = Path(config.data).name if Path(config.data).is_absolute() else config.data
     origin = model.origin(name, examples.data_hash)
-    return Subject(examples, partition, space, activations.layer, origin, model)
+    return Subject(settings, examples, partition, space, activations.layer, origin, model)
 
 
 def _own_matrix(config: ProbeConfig, path: Path, context: Context) -> Subject:
@@ -55,13 +60,17 @@ def _own_matrix(config: ProbeConfig, path: Path, context: Context) -> Subject:
     matrices, examples = read_matrix(config, path)
     layers = layers_among(config, matrices, max(matrices) + 1)
     space = Space("matrix", "matrix", {layer: matrices[layer].shape[1] for layer in layers})
-    _require_fit(config, examples, space)
+    settings = Settling(config)
+    partition = _partition(settings, examples, space)
     origin = Origin(OWN_MATRIX, "", "cpu", "float32", path.name, examples.data_hash)
-    return Subject(examples, plan_partition(config, examples), space, matrices.__getitem__, origin)
+    return Subject(settings, examples, partition, space, matrices.__getitem__, origin)
 
 
-def _require_fit(config: ProbeConfig, examples: Examples, space: Space) -> None:
+def _partition(settings: Settling, examples: Examples, space: Space) -> Partition:
+    """Split the examples, once the settings are known to fit them and the memory."""
     widths = space.widths.values()
+    settings.to_data(len(examples.text_of), min(widths))
+    config = settings.config
     if config.ks[-1] > min(widths):
         message = f"k = {config.ks[-1]} is more than the {min(widths)} coordinates of {space.name}."
         raise InputError(message, "ks")
@@ -69,3 +78,4 @@ def _require_fit(config: ProbeConfig, examples: Examples, space: Space) -> None:
     if examples.unit in ("word", "token"):
         require_memory(size, "Lower max_examples.", "max_examples")
     require_memory(size, "Use fewer rows.")
+    return plan_partition(config, examples)

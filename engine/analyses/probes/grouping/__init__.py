@@ -1,0 +1,1 @@
+"""Finding the rows that must stay on one side of the split."""
