@@ -132,10 +132,15 @@ def labelled_preview(form: Form) -> None:
 
 
 @st.cache_data(show_spinner=False, max_entries=20)
-def _corpus(source: str, part: str | None, column: str | None, version: int) -> tuple[str, str]:
-    corpus = read_corpus(source, part, column)
+def _corpus(
+    source: str, part: str | None, column: str | None, encoding: str, version: int
+) -> tuple[str, str]:
+    """A corpus's size, and its notes and first lines. `version` only keys the cache."""
+    corpus = read_corpus(source, part, column, encoding)
     words = sum(document.count(" ") + 1 for document in corpus.documents)
-    size = f"{words:,} words" + ", model-generated" * (source == BUNDLED_CORPUS)
+    size = f"{words:,} words"
+    if source == BUNDLED_CORPUS:
+        size += ", model-generated"
     return size, "\n".join([*corpus.notes, corpus.documents[0][:300] + "…"])
 
 
@@ -145,11 +150,16 @@ def corpus_preview(form: Form) -> None:
         return  # A folder or a dataset is read when the run starts.
     try:
         size, start = _corpus(
-            source, form.values["part"], form.values["text_column"], version_of(source)
+            source,
+            form.values["part"],
+            form.values["text_column"],
+            _encoding(form),
+            version_of(source),
         )
     except (InputError, OSError) as error:
-        form.errors[getattr(error, "field", None) or "corpus"] = str(error)
+        _report(form, "corpus", error)
         return
+    _report(form, "corpus")
     st.expander(size).text(start)
 
 

@@ -13,7 +13,6 @@ from engine.text.arrow import parquet_columns
 from engine.text.cells import cell_text, fold, listing
 from engine.text.dataset import dataset_columns
 from engine.text.delimited import Row, split_rows
-from engine.text.files import MAX_BYTES as MAX_BYTES
 from engine.text.files import read_text, require_within_limits, suffix_of
 from engine.text.header import find_start
 from engine.text.records import json_columns

@@ -1,7 +1,9 @@
+import re
+
 import pandas as pd
 from playwright.sync_api import expect
 
-from tests.dashboard.conftest import type_in
+from tests.dashboard.conftest import choose, type_in
 
 
 def test_the_encoding_is_offered_beside_its_error(page, tmp_path):
@@ -19,3 +21,9 @@ def test_the_encoding_is_offered_beside_its_error(page, tmp_path):
     expect(sidebar.get_by_text("12 rows, 2 classes")).to_be_visible()
     expect(sidebar.get_by_role("button", name="Encoding: cp1252")).to_be_visible()
     expect(sidebar.get_by_role("button", name="Start run")).to_be_enabled()
+
+    choose(sidebar, "Analysis", "Lens")
+    type_in(sidebar, "Corpus", str(path))
+    sidebar.get_by_role("button", name="Encoding: utf-8").click()
+    page.get_by_role("menuitem", name="cp1252").click()
+    expect(sidebar.get_by_text(re.compile(r"^\d+ words$"))).to_be_visible()

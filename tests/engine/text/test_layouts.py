@@ -222,6 +222,11 @@ def test_an_encoding_is_offered_and_then_used(tmp_path, encoding, name):
     assert read(tmp_path / name, encoding=encoding).texts == texts
 
 
+def test_a_battery_reads_plain_text_in_its_encoding(tmp_path):
+    (tmp_path / "a.txt").write_text("The café is shut.", "cp1252")
+    assert read(tmp_path / "a.txt", battery=True, encoding="cp1252").texts == ["The café is shut."]
+
+
 def test_gzip_is_held_to_the_limit_and_damage_is_named(tmp_path, monkeypatch):
     path = tmp_path / "a.csv.gz"
     path.write_bytes(gzip.compress(b"a" * 10**4)[:-9])

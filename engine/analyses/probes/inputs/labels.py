@@ -8,10 +8,10 @@ from engine.analyses.probes.config import ProbeConfig
 from engine.core.errors import InputError
 from engine.paths import BUNDLED_SETS
 from engine.text.annotated import RULES, Annotated, annotated_rows, span_column
-from engine.text.corpus import PLAIN_SUFFIXES, read_corpus
+from engine.text.corpus import read_corpus
 from engine.text.files import suffix_of
 from engine.text.labelled import Labelled, labelled_rows, open_table
-from engine.text.tables import Table
+from engine.text.tables import SUFFIXES, Table
 from engine.text.treebank import is_treebank, read_treebank
 
 READING = {
@@ -88,10 +88,12 @@ def _unlabelled(config: ProbeConfig) -> Annotated:
         data = read_treebank(config.data, None, config.group_column, config.encoding)
         columns = ("text", RULES, data.columns[2])
         return replace(data, spans=[[]] * len(data.texts), columns=columns, words=False)
-    plain = suffix_of(Path(config.data)) in (*PLAIN_SUFFIXES, "") or not Path(config.data).is_file()
-    if config.data in BUNDLED_SETS or config.text_column or config.group_column or not plain:
+    path = Path(config.data)
+    is_table = path.is_file() and suffix_of(path) in SUFFIXES and suffix_of(path) != ".txt"
+    if is_table or config.data in BUNDLED_SETS or config.text_column or config.group_column:
         return annotated_rows(table_of(config), None, config.text_column, config.group_column)
-    corpus = read_corpus(config.data, config.part)
-    count, columns = len(corpus.documents), ("text", RULES, None)
+    corpus = read_corpus(config.data, config.part, encoding=config.encoding)
+    count = len(corpus.documents)
     lines = list(range(1, count + 1))
+    columns = ("text", RULES, None)
     return Annotated(corpus.documents, [[]] * count, None, lines, columns, False, corpus.notes)
