@@ -11,7 +11,8 @@ import torch
 from engine.analyses.probes.checks import probe_checks, stored_gradient
 from engine.analyses.probes.config import ProbeConfig
 from engine.analyses.probes.fit.selectors import search_of
-from engine.analyses.probes.fit.sweep import Plan, Task, dense_probes, sweep_labels
+from engine.analyses.probes.fit.sweep import Plan, dense_probes, sweep_labels
+from engine.analyses.probes.fit.task import Task
 from engine.analyses.probes.inputs.matrix import Matrix
 from engine.analyses.probes.inputs.partition import on_both_sides
 from engine.analyses.probes.inputs.subject import Subject, open_subject

@@ -222,7 +222,7 @@ def test_transformer_lens_gives_the_same_probes(preprocess, dtype, sparse):
 
 @pytest.mark.parametrize("batch", [2**20, 2**11])
 def test_each_control_equals_a_single_fit_by_transformer_lens(batch, monkeypatch):
-    monkeypatch.setattr(sweep, "BATCH_ELEMENTS", batch)
+    monkeypatch.setattr("engine.analyses.probes.fit.controls.BATCH_ELEMENTS", batch)
     X, y = planted(columns=range(10), shift=0.7)
     ours = engine.sweep_sparse_probe(X, y, ks=[1, 4], n_random_subsets=5, n_label_shuffles=5)
     train, test = ours.results[0].train_indices, ours.results[0].test_indices

@@ -31,7 +31,7 @@ def chosen(X, y, ks, selector):
     scores, choices = select(
         torch.tensor(X), torch.arange(len(y)), torch.tensor(y)[None], ks, selector
     )
-    return scores[0].numpy(), [c.supports[0, :k].tolist() for c in choices for k in c.ks]
+    return scores[0].numpy(), [supports[0].tolist() for supports in choices]
 
 
 def residual(X, y, subset):

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from engine.analyses.probes.fit.split import stratified_split
-from engine.analyses.probes.fit.sweep import Plan, Task, sweep_labels
+from engine.analyses.probes.fit.sweep import Plan, sweep_labels
+from engine.analyses.probes.fit.task import Task
 from engine.analyses.probes.results import FitSettings, ProbeFit, Sweep
 from engine.core.errors import ConvergenceError, InputError
 

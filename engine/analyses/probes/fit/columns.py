@@ -86,7 +86,8 @@ class Columns:
             scale = torch.where(constant, 1, deviation)
             train /= scale[:, None]
             test /= scale[:, None]
-        self._parts = (train, test, mean, scale, constant, mean * (not standardize))
+        offset = torch.zeros_like(mean) if standardize else mean
+        self._parts = (train, test, mean, scale, constant, offset)
 
     def design(self, supports: Int[Tensor, "fit k"]) -> Design:
         if supports.shape == (1, len(self._wanted)) and torch.equal(supports[0], self._wanted):

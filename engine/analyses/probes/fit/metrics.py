@@ -30,8 +30,9 @@ class Metrics(Generic[Value]):
 METRICS = tuple(field.name for field in fields(Metrics))
 
 
-def one_fit(metrics: Metrics[Tensor], fit: int) -> Metrics[float]:
-    return Metrics(*(getattr(metrics, name)[fit].item() for name in METRICS))
+def each_fit(metrics: Metrics[Tensor]) -> list[Metrics[float]]:
+    columns = (getattr(metrics, name).tolist() for name in METRICS)
+    return [Metrics(*values) for values in zip(*columns, strict=True)]
 
 
 def binary_metrics(

@@ -3,7 +3,7 @@
     mean_difference     the largest |mean(positive) - mean(negative)|
     f_statistic         the largest one-way ANOVA F
     mutual_information  the largest information between the label and the column's quantile bin
-    l1, best_subset     searches among the columns with the largest F: see subsets.py
+    l1, best_subset     searches among the columns with the largest F: see lasso.py, subsets.py
 
 The first three rank the columns, so a larger k extends a smaller. The searches need not.
 """
@@ -18,6 +18,7 @@ from torch import Tensor
 
 from engine.analyses.probes.fit import subsets
 from engine.analyses.probes.fit.columns import CHUNK_ELEMENTS, mean_differences, top_columns
+from engine.analyses.probes.fit.lasso import lasso_supports
 from engine.numerics.kernels import linear
 
 # Eighths, and finer tails so that a rare label can have a bin of its own.
@@ -25,21 +26,17 @@ QUANTILES = np.array([1, 4, 16, 32, 48, 64, 80, 96, 112, 124, 127]) / 128
 BINNING_ROWS = 4096
 CANDIDATES = 128
 EXACT_CANDIDATES = {1: 128, 2: 128, 3: 48, 4: 28}  # Each makes at most about 20,000 subsets.
+GRAM_ELEMENTS = 2**20  # Of the correlations that are searched at once.
 Features = Float[Tensor, "example feature"]
 Labellings = Bool[Tensor, "labelling train"]
 Scores = Float[Tensor, "labelling feature"]
 
 
 class ColumnSearch(NamedTuple):
+    """How the columns at one k are found, and among how many."""
+
     search: str  # ranking, path, exact or swap.
     candidates: int
-
-
-class Choice(NamedTuple):
-    """The support at each of `ks` is the first k columns."""
-
-    ks: tuple[int, ...]
-    supports: Int[Tensor, "labelling widest"]
 
 
 def search_of(selector: str, k: int, ks: tuple[int, ...], width: int) -> ColumnSearch:
@@ -54,42 +51,70 @@ def search_of(selector: str, k: int, ks: tuple[int, ...], width: int) -> ColumnS
 
 def select(
     features: Features, train: Tensor, positive: Labellings, ks: tuple[int, ...], selector: str
-) -> tuple[Scores, list[Choice]]:
+) -> tuple[Scores, list[Int[Tensor, "labelling k"]]]:
+    """Every column's score, and the chosen columns at each k."""
     rankings = {"mean_difference": mean_differences, "mutual_information": mutual_informations}
     scores = rankings.get(selector, f_statistics)(features, train, positive)
     searches = [search_of(selector, k, ks, features.shape[1]) for k in ks]
     if searches[0].search == "ranking":
-        return scores, [Choice(ks, top_columns(scores, ks[-1]))]
+        ranked = top_columns(scores, ks[-1])
+        return scores, [ranked[:, :k] for k in ks]
     pools = top_columns(scores, max(search.candidates for search in searches))
     used, places = pools.unique(return_inverse=True)
     columns = _standardised(features, train, used)
-    found = [
-        [pool[subset] for subset in _search(columns[own], labels, ks, searches)]
-        for pool, own, labels in zip(pools, places, positive, strict=True)
-    ]
-    by_k = zip(ks, zip(*found, strict=True), strict=True)
-    return scores, [Choice((k,), torch.stack(supports)) for k, supports in by_k]
+    if selector == "best_subset":  # Its eliminations divide by pivots as small as the ridge.
+        columns = columns.double()
+    size, found = max(1, GRAM_ELEMENTS // pools.shape[1] ** 2), []
+    for own, labels in zip(places.split(size), positive.split(size), strict=True):
+        gram, pull = _correlations(columns, own, labels)
+        if selector == "l1":
+            found.append(lasso_supports(gram, pull, ks))
+        else:
+            best = [_best_subsets(*one, ks, searches) for one in zip(gram, pull, strict=True)]
+            found.append([np.array(at_k) for at_k in zip(*best, strict=True)])
+    by_k = (torch.from_numpy(np.concatenate(batches)) for batches in zip(*found, strict=True))
+    return scores, [pools.gather(1, chosen) for chosen in by_k]
 
 
 def _standardised(features: Features, train: Tensor, used: Tensor) -> Float[Tensor, "column train"]:
-    """Centred and of unit length, so that their products are correlations."""
+    """The used columns, centred and of unit length, so that their products are correlations."""
+    dtype = torch.promote_types(features.dtype, torch.float32)
+    columns, done = torch.empty(len(used), len(train), dtype=dtype), 0
     used = used.to(features.device)
-    columns = torch.cat([rows[:, used].cpu().double() for rows in _chunks(features, train)]).T
-    columns = (columns - columns.mean(1, keepdim=True)).contiguous()
-    return columns.div_(columns.norm(dim=1, keepdim=True).clamp_(min=1e-300))
+    for rows in _chunks(features, train):
+        columns[:, done : done + len(rows)] = rows.gather(1, used.expand(len(rows), -1)).T
+        done += len(rows)
+    columns -= columns.mean(1, keepdim=True)
+    lengths = columns.norm(dim=1, keepdim=True)
+    return columns.div_(torch.where(lengths > 0, lengths, 1))
 
 
-def _search(
-    columns: Tensor,
-    labels: Bool[Tensor, " train"],
-    ks: tuple[int, ...],
-    searches: list[ColumnSearch],
+def _correlations(
+    columns: Float[Tensor, "column train"],
+    pools: Int[Tensor, "labelling candidate"],
+    positive: Labellings,
+) -> tuple[
+    Float[np.ndarray, "labelling candidate candidate"], Float[np.ndarray, "labelling candidate"]
+]:
+    """Each labelling's candidates' correlations with one another, and with that labelling."""
+    targets = positive.to(columns.dtype)
+    targets = torch.nn.functional.normalize(targets - targets.mean(1, keepdim=True))
+    size = pools.shape[1]
+    gram = torch.empty(len(pools), size, size, dtype=torch.float64)
+    pull = torch.empty(pools.shape, dtype=torch.float64)
+    rows = columns.new_empty(size + 1, columns.shape[1])
+    for n, pool in enumerate(pools):
+        torch.index_select(columns, 0, pool, out=rows[:size])
+        rows[size] = targets[n]
+        products = linear(rows, rows[:size])
+        gram[n], pull[n] = products[:size], products[size]
+    gram.diagonal(dim1=1, dim2=2).add_(subsets.RIDGE)
+    return gram.numpy(), pull.numpy()
+
+
+def _best_subsets(
+    gram: subsets.Gram, pull: subsets.Pull, ks: tuple[int, ...], searches: list[ColumnSearch]
 ) -> list[list[int]]:
-    target = labels.double() - labels.double().mean()
-    gram = (columns @ columns.T).numpy() + subsets.RIDGE * np.eye(len(columns))
-    pull = (columns @ (target / target.norm())).numpy()
-    if searches[0].search == "path":
-        return subsets.lasso_supports(gram, pull, ks)
     found: list[list[int]] = []
     for k, (search, size) in zip(ks, searches, strict=True):
         if search == "exact":

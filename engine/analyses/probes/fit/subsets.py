@@ -68,38 +68,3 @@ def swap_subset(gram: Gram, pull: Pull, k: int, start: list[int]) -> list[int]:
 def _explained(gram: Gram, pull: Pull, subset: list[int]) -> float:
     subset = sorted(subset)
     return float(pull[subset] @ np.linalg.solve(gram[np.ix_(subset, subset)], pull[subset]))
-
-
-def lasso_supports(gram: Gram, pull: Pull, ks: tuple[int, ...]) -> list[list[int]]:
-    """The first support of each size as the L1 penalty falls (least angle regression).
-
-    Where the path ends early, because the rest of the columns add nothing, they fill up in order.
-    """
-    weights, active = np.zeros(len(pull)), [int(np.abs(pull).argmax())]
-    level, dropped = float(np.abs(pull).max()), -1
-    found: dict[int, list[int]] = {}
-    for _ in range(20 * ks[-1]):
-        found.setdefault(len(active), list(active))
-        if len(active) == ks[-1] or level <= LEAST_GAIN:
-            break
-        left = pull - gram @ weights
-        direction = np.linalg.solve(gram[np.ix_(active, active)], np.sign(left[active]))
-        slopes = direction @ gram[active]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ways = np.stack([(level - left) / (1 - slopes), (level + left) / (1 + slopes)])
-            zeros = -weights[active] / direction
-        ways[:, active] = np.inf
-        if dropped >= 0:  # It is at the level now, and must not come straight back.
-            ways[:, dropped][ways[:, dropped] <= LEAST_GAIN] = np.inf
-        joins = np.where(ways > -LEAST_GAIN, ways, np.inf).min(0)
-        leaves = np.where(zeros > 0, zeros, np.inf)
-        step = min(joins.min(), leaves.min(), level)
-        weights[active] += step * direction
-        level, dropped = level - step, -1
-        if step == leaves.min():
-            dropped = active.pop(int(leaves.argmin()))
-            weights[dropped] = 0
-        elif step == joins.min():
-            active.append(int(joins.argmin()))
-    order = list(dict.fromkeys([*active, *range(len(pull))]))
-    return [found.get(k, order[:k]) for k in ks]
