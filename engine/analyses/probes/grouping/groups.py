@@ -13,7 +13,7 @@ from engine.analyses.probes.grouping.links import Ids, Links, Pairs, equal_pairs
 from engine.analyses.probes.grouping.rows import row_links
 from engine.analyses.probes.grouping.texts import TWINS, text_links
 from engine.analyses.probes.inputs.examples import Examples
-from engine.text.labelled import NO_GROUPS
+from engine.text.roles import NO_GROUPS
 
 
 @dataclass(frozen=True)
