@@ -4,12 +4,14 @@ import csv
 import io
 import json
 import shlex
+import shutil
 import socket
 import time
 import zipfile
 from html.parser import HTMLParser
 from pathlib import Path
 
+import altair as alt
 import pandas as pd
 import pytest
 
@@ -19,8 +21,8 @@ from dashboard.reports import html_report, run_charts
 from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.core.spreadsheet import inert_csv
-from engine.store import sandbox
-from engine.store.queries import list_runs, run_tables
+from engine.store import archive, folders, sandbox
+from engine.store.queries import list_runs, load_run, run_tables
 from tests.conftest import write_pairs
 
 HOSTILE = "=1+1 <script>alert(1)</script> ![a](http://127.0.0.1:9/a) '; DROP TABLE runs; --"
@@ -33,9 +35,7 @@ def exported(tmp_path, monkeypatch):
     main(["annotate", "example-frontier", "--note", "Two\nlines"])
     main(["export", "example-frontier", str(tmp_path / "run.zip")])
     before = dict(run_tables("example-frontier", "frontier"))
-    (tmp_path / "other").mkdir()
-    (tmp_path / "other" / "database-made").touch()
-    monkeypatch.setenv("LAYERSCOPE_HOME", str(tmp_path / "other"))
+    use_empty_store(tmp_path / "other", monkeypatch)
     return tmp_path / "run.zip", before
 
 
@@ -169,3 +169,110 @@ def test_a_runaway_query_is_stopped_and_frees_the_store(monkeypatch):
     with pytest.raises(InputError, match="stopped|[Mm]emory"):
         sandbox.confined_query("SELECT list(repeat('x', 1000000) || range) FROM range(100000)")
     assert len(list_runs()) and time.monotonic() - started < 20
+
+
+def use_empty_store(path, monkeypatch):
+    path.mkdir()
+    (path / "database-made").touch()
+    monkeypatch.setenv("LAYERSCOPE_HOME", str(path))
+
+
+def test_archives_and_reports_name_files_without_their_folders(tiny, tmp_path, monkeypatch):
+    (tmp_path / "jo bloggs").mkdir()
+    model = shutil.copytree(tiny(), tmp_path / "jo bloggs" / "gpt2")
+    data = write_pairs(tmp_path / "jo bloggs" / "pairs.csv", labels=("/r/science", "/r/art"))
+    run_id = engine.run(engine.ProbeConfig(model=model, data=data, ks=[2], layers=[0]))
+    view = engine.run(engine.NeuronsConfig(probe=run_id, n_random=1))
+    engine.annotate(view, note=f"From {data}, {tmp_path}/old.csv, /r/art and https://a.org/tmp/b")
+    folder = folders.locate(run_id)
+    (folder / "Probe-2.v1.safetensors").write_bytes(b"weights")
+    (folder / "Probe-2.v1.json").write_text(json.dumps({"model": str(model)}))
+    engine.export_run(run_id, tmp_path / "run.zip")
+    texts = [html_report(run_id)]
+    with zipfile.ZipFile(tmp_path / "run.zip") as packed:
+        for name in packed.namelist():
+            content = packed.read(name)
+            if name.endswith(".parquet"):
+                content += pd.read_parquet(io.BytesIO(content)).to_csv().encode()
+            texts.append(content.decode(errors="replace"))
+    assert not any("bloggs" in text or tmp_path.name in text for text in texts)
+    assert "From pairs.csv, old.csv, /r/art and https://a.org/tmp/b" in texts[0]
+    assert not any(engine.import_runs(tmp_path / "run.zip").values())
+    assert list_runs().set_index("run_id")["note"][view].count("From") == 1
+
+    with (tmp_path / "whole.zip").open("wb") as file:
+        archive.pack([folder], file, keep_paths=True)
+    assert data.encode() in (tmp_path / "whole.zip").read_bytes()
+
+    use_empty_store(tmp_path / "other", monkeypatch)
+    engine.import_runs(tmp_path / "run.zip")
+    assert (folders.locate(run_id) / "Probe-2.v1.safetensors").read_bytes() == b"weights"
+    assert json.loads((folders.locate(run_id) / "Probe-2.v1.json").read_text()) == {"model": "gpt2"}
+    command = folders.read_manifest(folders.locate(run_id))["command"]
+    assert "--model ./gpt2 --data pairs.csv" in command
+    monkeypatch.chdir(tmp_path / "other")
+    with pytest.raises(InputError, match="no model folder at ./gpt2"):
+        engine.run(engine.NeuronsConfig(probe=run_id))
+    shutil.copytree(model, "gpt2")
+    write_pairs(Path("pairs.csv"), 82, labels=("/r/science", "/r/art"))
+    with pytest.raises(InputError, match="no longer reads"):
+        engine.run(engine.NeuronsConfig(probe=run_id))
+    shutil.copy(data, "pairs.csv")
+    engine.run(engine.NeuronsConfig(probe=run_id, n_random=1))
+
+
+def test_importing_a_run_that_is_here_loses_neither_name_nor_note(exported, capsys):
+    engine.import_runs(exported[0])
+    engine.annotate("example-frontier", "Mine", "My note")
+    for _ in range(2):
+        main(["import", str(exported[0])])
+    said = capsys.readouterr().out
+    assert 'example-frontier is here already. It keeps its name, "Mine"' in said
+    assert said.count("The archive's note was added") == 1
+    assert "example-inversion is here already. The archive adds no name or note." in said
+    assert archive.annotation_of(load_run("example-frontier")) == (
+        "Mine",
+        f"My note\n\nName in an imported archive: {HOSTILE}\n\nTwo\nlines",
+    )
+    engine.annotate("example-frontier", "", "")
+    engine.import_runs(exported[0])
+    assert archive.annotation_of(load_run("example-frontier")) == (HOSTILE, "Two\nlines")
+
+
+def test_another_run_with_the_same_id_is_refused(exported):
+    def later(members):
+        name = "example-frontier/manifest.json"
+        return members | {name: json.dumps(json.loads(members[name]) | {"created": "2030-01-01"})}
+
+    engine.import_runs(exported[0])
+    with pytest.raises(InputError, match="Another run here has the id"):
+        engine.import_runs(rewritten(exported[0], later))
+
+
+@pytest.mark.parametrize("renames", range(3))
+def test_an_import_that_is_cut_at_any_rename_is_all_or_nothing(renames, exported, monkeypatch):
+    list_runs()
+    rename, left = Path.rename, iter(range(renames))
+
+    def cut(source, target):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return rename(source, target)
+
+    with monkeypatch.context() as killed, pytest.raises(KeyboardInterrupt):
+        killed.setattr(Path, "rename", cut)
+        engine.import_runs(exported[0])
+    assert len(list_runs()) == (2 if renames else 0) and not folders.waiting()
+
+
+def test_csv_files_have_whole_lists_and_whole_integers():
+    rows, _ = sandbox.confined_query(
+        "FROM (VALUES (range(3072), 9007199254740993, ['a,é', NULL], [1, NULL], 0.5::DOUBLE), "
+        "(NULL, NULL, [], NULL, NULL))"
+    )
+    _, first, second = csv.reader(io.StringIO(inert_csv(rows)))
+    assert json.loads(first[0]) == list(range(3072))
+    assert first[1:] == ["9007199254740993", '["a,é", null]', "[1, null]", "0.5"]
+    assert second == ["", "", "[]", "", ""] and rows.to_parquet()
+    parts = [alt.Chart(pd.DataFrame({name: [7]})).mark_point() for name in "ab"]
+    assert files.csv(alt.layer(*parts)).split() == ["a,chart_part,b", "7,0,", ",1,7"]

@@ -2,6 +2,7 @@ import contextlib
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import duckdb
 import pandas as pd
@@ -10,10 +11,11 @@ import torch
 
 import engine
 from engine import ProbeConfig, paths
+from engine.analyses import ANALYSES
 from engine.core.cache import Cache
 from engine.core.errors import InputError, LayerscopeError, StoreBusyError
 from engine.core.outcome import Check, Origin, Outcome
-from engine.jobs import deletion
+from engine.jobs import deletion, records
 from engine.store import database, folders, migrations, queries, schema
 
 
@@ -132,3 +134,33 @@ def test_the_cache_drops_the_least_recently_used_above_its_cap(tmp_path, monkeyp
     cache.get("a")
     cache.trim()
     assert [key for key in "abc" if cache.has(key)] == ["a", "c"]
+
+
+def test_tables_are_read_from_the_inbox_while_the_database_is_held_and_after_the_move():
+    own_runs()
+    with held(read_only=False):
+        publish("one")
+        tables = queries.load_run("one").tables
+        assert tables["probe_classes"].to_numpy().tolist() == [["one", "a", 1, 2]]
+    assert own_runs() == ["one"] and tables["checks"]["name"].tolist() == ["c"]
+    deletion.delete("one")
+    with pytest.raises(InputError, match="has been deleted"):
+        tables["notes"]
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ({"lens_means": {"lens": ["a"], "surprise": [1]}}, "undeclared columns: surprise"),
+        ({"probe_classes": {"label": ["a"]}}, "probe_classes, which it does not declare"),
+        ({"lens_means": {"kl": ["many"]}}, "values that do not fit"),
+    ],
+)
+def test_an_undeclared_table_or_column_fails_the_job(tables, message, home, monkeypatch):
+    frames = {name: pd.DataFrame(columns) for name, columns in tables.items()}
+    outcome = Outcome(Origin(*"mwdtxh"), frames, [])
+    monkeypatch.setitem(ANALYSES, "lens", replace(ANALYSES["lens"], run=lambda *_: outcome))
+    with pytest.raises(LayerscopeError, match=message):
+        engine.run(engine.LensConfig(model="toy"))
+    assert [job.state for job in records.list_jobs()] == ["failed"]
+    assert own_runs() == [] and not (home / "damaged").exists()
