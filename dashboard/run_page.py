@@ -1,6 +1,7 @@
 """What every analysis page has: the choice of run, its self-checks and its record."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from engine.store import folders, queries
 @dataclass(frozen=True)
 class Run:
     id: str
-    tables: dict[str, pd.DataFrame]
+    tables: Mapping[str, pd.DataFrame]
 
     @property
     def record(self) -> pd.Series:

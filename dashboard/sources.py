@@ -11,7 +11,7 @@ from engine.store import uploads
 from engine.text.tables import SUFFIXES
 from engine.text.treebank import TREEBANK_SUFFIXES
 
-TEXT_SUFFIXES = (*SUFFIXES, *TREEBANK_SUFFIXES, ".md")
+TEXT_SUFFIXES = (*SUFFIXES, *TREEBANK_SUFFIXES, ".md", ".gz")
 
 
 def name_widget(label: str, default: str, offered: tuple[str, ...], *, key: str, help: str) -> str:

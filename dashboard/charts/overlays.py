@@ -1,6 +1,6 @@
 """Several runs of one kind on one chart."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import altair as alt
@@ -8,7 +8,7 @@ import pandas as pd
 
 from dashboard.charts.style import PALETTE, Layered
 
-Tables = dict[str, pd.DataFrame]
+Tables = Mapping[str, pd.DataFrame]
 DASHES = [[1, 0], [4, 3]]
 
 

@@ -1,5 +1,6 @@
 """One figure of a model's frontier and transcoder studies."""
 
+from collections.abc import Mapping
 from string import ascii_lowercase
 from typing import Any
 
@@ -11,7 +12,7 @@ from engine.analyses.privacy.report import USEFUL_KL
 from engine.core.fields import layer_name
 
 PANEL = {"width": 290, "height": 220}
-Tables = dict[str, pd.DataFrame]
+Tables = Mapping[str, pd.DataFrame]
 
 
 def summary_figure(clt: Tables, threshold: float, releases: Tables | None) -> alt.ConcatChart:

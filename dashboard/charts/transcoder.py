@@ -1,5 +1,6 @@
 """The charts of a transcoder run."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import altair as alt
@@ -207,7 +208,7 @@ def distance_chart(pairs: pd.DataFrame) -> alt.Chart:
     )
 
 
-def main_charts(tables: dict[str, pd.DataFrame], threshold: float) -> dict[str, Any]:
+def main_charts(tables: Mapping[str, pd.DataFrame], threshold: float) -> dict[str, Any]:
     features = tables["clt_features"]
     return {
         "Reconstruction error": error_chart(tables["clt_layers"]),

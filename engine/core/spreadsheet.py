@@ -29,7 +29,7 @@ def inert_csv(table: "pd.DataFrame") -> str:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0) > 0:
         return json.dumps(value, ensure_ascii=False, default=_plain)
     return inert(value)
 

@@ -13,6 +13,7 @@ from engine.core.config import RunConfig
 from engine.jobs.records import Job, list_jobs
 
 START_SECONDS = 10
+WORKER_LOCK = "worker.lock"
 
 
 def submit(config: RunConfig) -> Job:
@@ -31,13 +32,13 @@ def watch() -> list[Job]:
 
 
 def worker_lock() -> BaseFileLock:
-    return paths.lock(paths.home() / "worker.lock")
+    return paths.lock(paths.home() / WORKER_LOCK)
 
 
 def worker_log() -> Path:
     """The worker's output. A worker.log from before any worker ran here is the user's own."""
     usual = paths.home() / "worker.log"
-    taken = usual.exists() and not Path(worker_lock().lock_file).exists()
+    taken = usual.exists() and not (paths.home() / WORKER_LOCK).exists()
     return paths.beside(usual) if taken or paths.beside(usual).exists() else usual
 
 
@@ -57,9 +58,9 @@ def _ensure_worker() -> None:
     """Start a worker if there is none. Callers take turns and wait for it, so only one starts."""
     with paths.lock(paths.home() / "worker-start.lock"):
         log_path = worker_log()
+        log_path.touch(paths.PRIVATE_FILE)
         if _worker_alive():
             return
-        log_path.touch(paths.PRIVATE_FILE)
         with log_path.open("ab") as log:
             process = subprocess.Popen(
                 worker_command(),

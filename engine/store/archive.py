@@ -164,13 +164,13 @@ def _merge_annotations(ours: StoredRun, theirs: StoredRun) -> list[str]:
     if their_name and not name:
         name = their_name
         remarks.append(f'It takes the archive\'s name, "{name}".')
-    elif their_name and their_name != name:
+    elif their_name not in ("", name, portable.exported_note(name, ours.manifest)):
         remarks.append(
             f'It keeps its name, "{name}"; the archive\'s, "{their_name}", is in its note.'
         )
         if (line := f"Name in an imported archive: {their_name}") not in note:
             paragraphs.append(line)
-    if their_note not in note and their_note not in portable.without_folders(note):
+    if their_note not in note and their_note not in portable.exported_note(note, ours.manifest):
         paragraphs.append(their_note)
         remarks.append("The archive's note was added to it.")
     if remarks:

@@ -38,6 +38,8 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
         # Not in 0.2.0:
         "encoding": "utf-8",
         "trim": True,
+        "keep_similar_together": False,
+        "n_validations": 1,
     },
     "lens": {"encoding": "utf-8"},
     "frontier": {"encoding": "utf-8"},
@@ -45,7 +47,7 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "clt": {"encoding": "utf-8"},
 }
 # Settings whose default changed in version 3. An older run's command must name them to repeat it.
-CHANGED_DEFAULTS = {"probe": ("selector", "preprocess")}
+CHANGED_DEFAULTS = {"probe": ("selector", "preprocess", "keep_similar_together", "n_validations")}
 # Before version 3 a run had one parent at most, in one of these settings.
 PARENT_SETTINGS = {
     "probe": ("clt", "frontier"),
@@ -70,10 +72,11 @@ def upgrade_manifest(manifest: Manifest, config_of: Callable[[str], dict[str, An
         raise ValueError("it is from a later version of Layerscope")
     added = ADDED_SETTINGS.get(manifest["kind"], {})
     missing = {name: value for name, value in added.items() if name not in manifest["config"]}
-    upgraded = manifest | {"schema_version": VERSION, "config": manifest["config"] | missing}
+    config = manifest["config"] | missing
+    upgraded = manifest | {"schema_version": VERSION, "config": config}
     if manifest["schema_version"] < 3:
         changed = CHANGED_DEFAULTS.get(manifest["kind"], ())
-        flags = {name: upgraded["config"][name] for name in changed}
+        flags = {name: config[name] for name in changed}
         upgraded |= {"parents": {}, "command": _with_flags(manifest["command"], flags)}
         if manifest["parent_id"]:
             upgraded |= _declared_lineage(upgraded, config_of(manifest["parent_id"]))
@@ -149,14 +152,14 @@ def _upgrade_runs(connection: DuckDBPyConnection, version: int) -> None:
         run_id = run["run_id"]
         old = run | {"schema_version": version, "config": configs[run_id]}
         new = upgrade_manifest(old, lambda parent_id: configs.get(parent_id, {}))
-        changes.append({"id": run_id, "config": new["config"], "command": new["command"]})
+        changes.append([run_id, json.dumps(new["config"]), new["command"]])
         parents += [[run_id, *parent] for parent in new.get("parents", {}).items()]
     connection.execute(
         """
-        UPDATE runs SET config = change->'config', command = change->>'command'
-        FROM (SELECT unnest(?::JSON::JSON[]) AS change) WHERE run_id = (change->>'id')
+        UPDATE runs SET config = x[2], command = x[3]
+        FROM unnest(?::VARCHAR[][]) AS given(x) WHERE run_id = x[1]
         """,
-        [json.dumps(changes)],
+        [changes],
     )
     connection.execute(
         "INSERT INTO parents SELECT x[1], x[2], x[3] FROM unnest(?::VARCHAR[][]) AS given(x)",

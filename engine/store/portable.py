@@ -43,6 +43,11 @@ def copy_without_paths(folder: Path, target: Path) -> None:
                 pyarrow.parquet.write_table(rows, copy, compression="zstd")
 
 
+def exported_note(note: str, manifest: dict[str, Any]) -> str:
+    """A run's name or note, as an archive of that run has it."""
+    return _without_folders(_shortened(note, _paths_of(manifest)))
+
+
 def _paths_of(manifest: dict[str, Any]) -> list[str]:
     """The absolute paths that a run and its ancestors read, longest first."""
     found = [manifest["model"]]
@@ -90,7 +95,7 @@ def _shortened(value: Any, paths: list[str]) -> Any:
     return value
 
 
-def without_folders(text: str) -> str:
+def _without_folders(text: str) -> str:
     """A sentence without the folders of its paths. A label such as /r/science is no path here."""
     return FOLDERS.sub(lambda found: "" if os.path.exists(found[1]) else found[0], text)
 
@@ -102,6 +107,6 @@ def _portable_rows(rows: "pyarrow.Table", paths: list[str], prose: bool) -> "pya
         if pyarrow.types.is_string(field.type) or pyarrow.types.is_large_string(field.type):
             texts = _shortened(rows[field.name].to_pylist(), paths)
             if prose:
-                texts = [text and without_folders(text) for text in texts]
+                texts = [text and _without_folders(text) for text in texts]
             rows = rows.set_column(number, field, pyarrow.array(texts, field.type))
     return rows.replace_schema_metadata()

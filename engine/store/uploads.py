@@ -19,8 +19,9 @@ def keep(name: str, content: bytes) -> Path:
     paths.require_writable()
     folder = paths.folder("uploads") / xxhash.xxh3_64_hexdigest(content)
     folder.mkdir(mode=paths.PRIVATE_FOLDER, exist_ok=True)
-    plain = Path(re.sub(r"[/\\:\x00-\x1f]", "_", name))
-    path = folder / f"{plain.stem[:MOST_NAME_CHARACTERS]}{plain.suffix}"
+    plain = re.sub(r"[/\\:\x00-\x1f]", "_", name)
+    suffixes = "".join(Path(plain).suffixes[-2 if plain.endswith(".gz") else -1 :])
+    path = folder / f"{plain.removesuffix(suffixes)[:MOST_NAME_CHARACTERS]}{suffixes}"
     paths.replace_file(path, content)
     return path
 

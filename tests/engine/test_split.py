@@ -130,11 +130,11 @@ def test_settled_sizes_give_the_same_windows_again(model, context, book, preset)
 
 def test_a_default_lens_runs_on_a_small_book_and_repeats_from_its_stored_config(tiny, book):
     first = stored_run(engine.run(LensConfig(model=tiny(), corpus=book, epochs=0)), "lens")
-    stored, tables = first.manifest["config"], first.tables()
+    stored, tables = first.manifest["config"], first.tables
     assert stored["train_tokens"] == tables["lens_data"]["train_tokens"].item() < 65_536
     notes = " ".join(tables["notes"]["note"])
     assert "Set window to 127 instead of 128" in notes and "Set train_tokens to" in notes
-    second = stored_run(engine.run(LensConfig(**stored)), "lens").tables()
+    second = stored_run(engine.run(LensConfig(**stored)), "lens").tables
     assert second["lens_layers"]["kl"].equals(tables["lens_layers"]["kl"])
 
 
@@ -143,7 +143,7 @@ def test_a_default_frontier_fits_a_narrow_model_and_a_small_book(tiny, book):
     run = stored_run(engine.run(config), "frontier")
     assert run.manifest["config"]["ks"] == [2, 4, 8, 16]
     assert run.manifest["config"]["n_calibration"] < 2048
-    assert set(run.tables()["frontier_points"]["k"]) == {2, 4, 8, 16}
+    assert set(run.tables["frontier_points"]["k"]) == {2, 4, 8, 16}
 
 
 def test_a_frontiers_settled_sizes_give_the_same_calibration(tiny, context, book):
