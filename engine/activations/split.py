@@ -91,9 +91,8 @@ def _cut(
     """
     wanted = sum(part.count for part in parts) + n_training
     windows = cut_windows(excerpts, parts, n_training, seed)
-    packed = [
-        Part(p.count, max(p.per_excerpt, math.ceil(p.count / FEWEST_EXCERPTS))) for p in parts
-    ]
+    spread = min(2 * FEWEST_EXCERPTS, max(FEWEST_EXCERPTS, len(excerpts.documents) // 8))
+    packed = [Part(p.count, max(p.per_excerpt, math.ceil(p.count / spread))) for p in parts]
     if sum(map(len, windows)) < wanted and packed != parts:
         windows = cut_windows(excerpts, packed, n_training, seed)
     return windows, wanted - sum(map(len, windows))

@@ -8,6 +8,7 @@ from pathlib import Path
 from engine.core.config import CorpusConfig
 from engine.core.errors import InputError
 from engine.paths import BUNDLED_CORPUS
+from engine.text.cells import fold, listing
 from engine.text.corpus_files import (
     BUNDLED_FILE,
     PLAIN_SUFFIXES,
@@ -17,8 +18,8 @@ from engine.text.corpus_files import (
 )
 from engine.text.corpus_layout import holds_code, is_hard_wrapped, kind_of_records
 from engine.text.files import MAX_BYTES, read_text, suffix_of
-from engine.text.labelled import choose_text_column
-from engine.text.tables import fold, listing, read_table
+from engine.text.roles import choose_text_column
+from engine.text.tables import read_table
 
 SHORTEST_DOCUMENT = 2000  # Characters. Shorter texts are joined to their neighbours.
 FEWEST_DOCUMENTS = 200  # A text longer than this share of the corpus is cut into passages.
@@ -54,7 +55,7 @@ def read_corpus(
     is_text_file = path.is_file() and suffix_of(path) in (*PLAIN_SUFFIXES, *SOURCE_SUFFIXES, "")
     if text_files(files):
         texts = _folder_texts(name, files, encoding, notes)
-    elif is_text_file and not text_column:
+    elif is_text_file and not (text_column or part):
         texts = _file_texts(path, encoding, notes)
     else:
         texts = _table_texts(source, part, text_column, encoding, notes)
