@@ -108,14 +108,15 @@ def build_bridge(checkpoint: Checkpoint, device: torch.device, keep_fused: bool)
             raise
         cause = str(error).strip().split("\n")[0][:200]
         raise InputError(f"{name} does not run on {device}: {cause}", "device") from error
-    gap = _gap(logits.float().cpu(), expected)
     # A model that gives NaN by itself is stopped later, where the layer can be named.
-    if expected.isfinite().all() and not gap <= ROUNDING[embedding.dtype]:
+    agrees = _gap(logits.float().cpu(), expected) <= ROUNDING[embedding.dtype]
+    if expected.isfinite().all() and not agrees:
+        precision = str(embedding.dtype).removeprefix("torch.")
         if moves:
-            message = f"{name} gives other logits on {device} than on the CPU"
-            raise InputError(f"{message} (by {gap:.0%}).", "device")
-        message = f"TransformerLens does not reproduce the logits of {name}"
-        raise InputError(f"{message} (they differ by {gap:.0%}).", "model")
+            message = f"In {precision}, {name} gives other logits on {device} than on the CPU."
+            raise InputError(message, "device")
+        message = f"In {precision}, TransformerLens does not reproduce the logits of {name}."
+        raise InputError(message, "model")
     bridge.tokenizer = tokenizer  # Given to the builder, it would be reloaded and reconfigured.
     bridge.no_head = checkpoint.no_head
     bridge.notes = checkpoint.notes

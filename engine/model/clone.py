@@ -30,11 +30,14 @@ def clone_checkpoint(module: Any, tokenizer: Any) -> Checkpoint:
     """A causal model with the module's weights in place, and a copy of the tokenizer."""
     original = _unwrapped(module)
     name = original.config.name_or_path or type(original).__name__
-    causal_family(name, original.config)
     for config in getattr(original, "peft_config", {}).values():
         require_layerwise(name, config)
     _require_one_device(name, original)
     checkpoint = Checkpoint(name, _clone(original, {}), _clone_tokenizer(name, tokenizer))
+    # The config names no class if the model was never saved, and an old one if it was converted.
+    classes = [kind.__name__ for kind in type(original).__mro__]
+    checkpoint.module.config.architectures = classes + (original.config.architectures or [])
+    causal_family(name, checkpoint.module.config)
     if _has_own_hooks(original):
         checkpoint.notes.append(f"The hooks on {name} were not run.")
     if active := {x for names, off, *_ in adapter_states(original) if not off for x in names}:

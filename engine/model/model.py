@@ -14,12 +14,12 @@ from engine.core.cache import Cache, content_key
 from engine.core.config import RunConfig
 from engine.core.errors import InputError, LayerscopeError
 from engine.core.outcome import Origin
+from engine.model.devices import CPU, choose_device
 from engine.model.head import Head
 from engine.model.process import process_unchanged
 from engine.model.sites import EMBEDDING_HOOK, HOOKS, Hook, Point, Shape, attached
 from engine.model.source import Source, find_source, recorded_source
 
-CPU = torch.device("cpu")
 LIVE = "live-"  # Starts the identity of a model that the caller had loaded.
 SAME_WEIGHTS = {"float32": 0.01, "bfloat16": 0.1, "float16": 0.1}  # Relative rounding of logits.
 
@@ -45,22 +45,6 @@ def reopen_model(name: str, revision: str | None, weights: str, config: RunConfi
 def forget_model() -> None:
     """Stop keeping the last model that was opened."""
     _kept_model.cache_clear()
-
-
-def present_devices() -> list[str]:
-    """The devices of this machine, fastest first."""
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    if torch.backends.mps.is_available():
-        present.append("mps")
-    return [*present, "cpu"]
-
-
-def choose_device(wanted: str) -> torch.device:
-    present = present_devices()
-    name = {"auto": present[0], "cuda": "cuda:0"}.get(wanted, wanted)
-    if name not in present:
-        raise InputError(f"There is no {wanted} device here, only {', '.join(present)}.", "device")
-    return torch.device(name)
 
 
 def _open(source: Source, revision: str | None, weights: str, config: RunConfig) -> "Model":
@@ -313,7 +297,8 @@ class Model:
     def head(self) -> Head:
         """The whole head, shown to turn the last block's output into the model's own output."""
         self.require_head()
-        bridge, dtype = self.bridge, getattr(torch, self.dtype)
+        bridge = self.bridge
+        dtype = getattr(torch, self.dtype)
         norm = getattr(bridge, "ln_final", lambda states: states)
         weight = bridge.W_U.T.detach().float()
         head = Head(

@@ -95,7 +95,8 @@ def mlp_gradients(
     model: Model, windows: Int[Tensor, "window position"], reads: str
 ) -> Float[Tensor, "3 layer token width"]:
     """`mlp_states` of all but the last tokens, and the summed loss's gradient at each output."""
-    tokens, layers = model.with_bos(windows[:, :-1]).to(model.device), len(model.bridge.blocks)
+    tokens = model.with_bos(windows[:, :-1]).to(model.device)
+    layers = len(model.bridge.blocks)
     head = model.head
     inputs: dict[int, Tensor] = {}
     outputs: dict[int, Tensor] = {}

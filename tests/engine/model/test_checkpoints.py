@@ -15,6 +15,7 @@ from engine import ProbeConfig
 from engine.core.errors import InputError
 from engine.model import boot
 from engine.model import model as models
+from engine.model.live import live_model
 from engine.model.sizes import model_sizes
 from engine.model.source import fingerprint
 from tests.engine.model.conftest import IDS, assert_same_model, opened
@@ -46,6 +47,8 @@ def test_a_multimodal_model_starts_no_program_and_reads_text(tiny, tmp_path, no_
     plain.save_pretrained(tmp_path / "gemma")
     reference(tiny())[1].save_pretrained(tmp_path / "gemma")
     assert_same_model(opened(tmp_path / "gemma"), plain)
+    plain.config.architectures = None  # As before it was saved.
+    assert_same_model(live_model(plain, reference(tiny())[1]), plain)
 
 
 @pytest.mark.parametrize(
@@ -182,6 +185,21 @@ def test_an_accelerator_is_used_only_if_it_agrees_with_the_cpu(folder, monkeypat
     with pytest.raises(InputError, match="on cpu:0") as refusal:
         opened(folder, device="mps")
     assert refusal.value.field == "device"
+
+
+def test_a_model_that_the_bridge_does_not_reproduce_is_refused(tiny):
+    plain, tokenizer = reference(tiny("gpt_neox"))
+    attention = plain.gpt_neox.layers[0].attention
+
+    class Silent(type(attention)):
+        """The bridge computes attention itself, so it never runs this."""
+
+        def forward(self, states, **_):
+            return torch.zeros_like(states), None
+
+    attention.__class__ = Silent
+    with pytest.raises(InputError, match="does not reproduce"):
+        live_model(plain, tokenizer)
 
 
 def test_an_earlier_model_is_freed_before_the_next_loads(tiny, folder, monkeypatch):

@@ -121,3 +121,11 @@ def test_a_mirror_may_answer_a_bare_404_for_a_missing_file(hub, tiny):
 def test_an_unknown_name_is_no_outage(hub):
     with pytest.raises(InputError, match="neither a folder nor a model"):
         opened("lab/typo")
+
+
+def test_a_downloaded_model_loads_in_an_outage(hub, tiny):
+    hub.push("lab/model", tiny())
+    before = opened("lab/model").logits(IDS)
+    forget_model()
+    hub.fail = lambda path: 503
+    assert opened("lab/model").logits(IDS).equal(before)

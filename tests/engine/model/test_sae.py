@@ -16,9 +16,9 @@ HOOK = "blocks.2.hook_resid_pre"
 def sae(tiny, tmp_path, context):
     """sae(vectors, **config) gives a random autoencoder as it is read, and its weights."""
 
-    def build(vectors=("b_enc",), family="gpt2", width=32, **config):
+    def build(vectors=("b_enc",), family="gpt2", **config):
         draw = torch.Generator().manual_seed(0)
-        shapes = {"W_enc": (width, 50), "W_dec": (50, width), "b_dec": (width,)}
+        shapes = {"W_enc": (32, 50), "W_dec": (50, 32), "b_dec": (32,)}
         shapes |= dict.fromkeys(vectors, (50,))
         weights = {name: 0.3 * torch.randn(shape, generator=draw) for name, shape in shapes.items()}
         save_file(weights, tmp_path / "sae_weights.safetensors")

@@ -79,7 +79,7 @@ class Sae:
         return states - states.mean(-1, keepdim=True) if self.centred else states
 
     def check(self, model: Model) -> Check:
-        """The folder names its model but not its weights; a wrong model shows as a large error."""
+        """Whether the SAE rebuilds the states of this model, which may not be its own."""
         [ids] = model.encode([SAMPLE])
         tokens = model.with_bos(torch.tensor([ids[: model.bridge.cfg.n_ctx - 1]]))
         states = model.read(tokens, self.site, [self.layer])[0][0, 1:]
@@ -105,7 +105,8 @@ def read_sae(folder: Path, shape: Shape, device: torch.device) -> Sae:
         raise _refusal(f"Its kind is not one of {', '.join(VECTORS)}, on a ReLU.")
     if (norm := config.get("normalize_activations")) not in (None, False, "none"):
         raise _refusal(f"It normalises its input ({norm}), which is not supported.")
-    width, size = shape.widths[site][max(layer, 0)], len(weights.get("W_dec", ()))
+    width = shape.widths[site][max(layer, 0)]
+    size = len(weights.get("W_dec", ()))
     sizes = {"W_enc": (width, size), "W_dec": (size, width), "b_dec": (width,)}
     sizes |= dict.fromkeys(VECTORS[architecture], (size,))
     for name, wanted in sizes.items():
@@ -150,7 +151,8 @@ def _place(hook: str, shape: Shape) -> tuple[str, int]:
     found = re.fullmatch(r"blocks\.(\d+)\.(.+)", hook)
     if not found or found[2] not in SITES:
         raise _refusal(f"It reads {hook!r}; Layerscope reads a block's {', '.join(SITES)}.")
-    (site, shift), block = SITES[found[2]], int(found[1])
+    site, shift = SITES[found[2]]
+    block = int(found[1])
     if block >= shape.n_layers or not shape.widths[site][block]:
         raise _refusal(f"This model has no {hook}.")
     return site, block + shift
