@@ -22,6 +22,8 @@ from engine.text.corpus_files import HELD_OUT_SHARE
 FEWEST_EXCERPTS = 4  # For a held-out part, where the corpus is too small to spread it further.
 SHORT_WINDOW = 128  # A longer automatic window is halved until the corpus holds FEWEST_WINDOWS.
 FEWEST_WINDOWS = 256
+FEWEST_TRAIN_TOKENS = 2048
+FEWEST_EVAL_TOKENS = 512
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,29 @@ class Split:
     training: Windows
     origin: Origin
     notes: list[str]
+
+
+def token_layout(
+    validation_tokens: int, per_document: int, validation_spread: int = 1, fewest_eval: int = 0
+) -> Layout:
+    """The parts for fitting on `train_tokens`: `eval_tokens` for the report, and validation.
+
+    The report takes about `per_document` tokens from a document. Validation takes that over
+    `validation_spread`. A config with a `checkpoint` fits nothing, and needs only the first part.
+    """
+
+    def parts(config: Any, _n_documents: int) -> tuple[list[Part], int]:
+        n_evaluation = math.ceil(config.eval_tokens / config.window)
+        n_validation = math.ceil(min(validation_tokens, config.eval_tokens) / config.window)
+        n_training = math.ceil(config.train_tokens / config.window)
+        if config.checkpoint:
+            n_validation = n_training = 0
+        most = max(1, min(round(per_document / config.window), n_evaluation // 8))
+        validation = Part(n_validation, max(1, most // validation_spread))
+        return [Part(n_evaluation, most), validation], n_training
+
+    evaluation = Size("eval_tokens", max(FEWEST_EVAL_TOKENS, fewest_eval), in_tokens=True)
+    return Layout([evaluation], Size("train_tokens", FEWEST_TRAIN_TOKENS, in_tokens=True), parts)
 
 
 def fit_window(sizing: Sizing, corpus: Corpus, context: int) -> None:

@@ -13,7 +13,8 @@ CODE_LINE = re.compile(
     | ^\s*[A-Za-z_][\w.\[\]]*\ ?[-+*:]?(=|<-)\ ?[^\s=]     # An assignment.
     | ^\s*(\w+\ ){0,2}[\w.]+\(.*\)\ ?(:|->.*)?$            # A call, or a function's head.
     | ^\s*(import\ [\w.]+$ | from\ [\w.]+\ import\  | \#include | \#define)
-    | ^\s*(SELECT|FROM|WHERE|JOIN|GROUP\ BY)\ .*[a-z]
+    | ^\s*(SELECT|FROM|WHERE|JOIN|CREATE|ALTER)\ .*[a-z] | [a-z]_[a-z].*;$
+    | ^\s*<\w.*</\w+>$                                     # A tag and its end.
     | ^(\ \ |\t).*([={}$] | \)\)$ | \w\( | [a-z]_[a-z] | </\w+>$)  # Indented, with symbols.
     | ^(\ \ |\t)\s*(-\ )?[a-z][\w-]*:(\ |$)                # A nested key.
     """,

@@ -5,8 +5,7 @@ import math
 from jaxtyping import Int
 from torch import Tensor
 
-from engine.activations.split import Layout, Size, Split, fit_window, split_corpus
-from engine.activations.windows import Part
+from engine.activations.split import Split, fit_window, split_corpus, token_layout
 from engine.analyses.transcoder.config import TOKENS_PER_FEATURE, CltConfig
 from engine.core.errors import InputError
 from engine.core.sizing import Sizing
@@ -16,19 +15,17 @@ from engine.text.corpus import Corpus
 
 VALIDATION_TOKENS = 2048
 HELD_OUT_PER_DOCUMENT = 512
-FEWEST_TRAIN_TOKENS = 2048
-FEWEST_EVAL_TOKENS = 512
+VALIDATION_SPREAD = 4  # Validation sets the thresholds, so it takes less from more documents.
 
 
 def clt_text(sizing: Sizing[CltConfig], model: Model, corpus: Corpus, shape: Shape) -> Split:
     """The split, whose held-out parts are for the report and for validation."""
     fit_window(sizing, corpus, shape.context)
-    fewest = max(FEWEST_EVAL_TOKENS, _held_out_tokens_asked(sizing))
+    fewest = _held_out_tokens_asked(sizing)
     if "eval_tokens" in sizing.automatic:
         sizing.at_least("eval_tokens", fewest, "the other settings ask for that much held-out text")
-    evaluation = Size("eval_tokens", fewest, in_tokens=True)
-    training = Size("train_tokens", FEWEST_TRAIN_TOKENS, in_tokens=True)
-    text = split_corpus(sizing, model, corpus, Layout([evaluation], training, _parts))
+    layout = token_layout(VALIDATION_TOKENS, HELD_OUT_PER_DOCUMENT, VALIDATION_SPREAD, fewest)
+    text = split_corpus(sizing, model, corpus, layout)
 
     tokens = text.held_out[0].tokens[:, :-1]
     n_prompts = _count_prompts(tokens, sizing.config.n_positions)
@@ -53,16 +50,6 @@ def fit_features(sizing: Sizing[CltConfig], shape: Shape) -> None:
             sizing.at_least("features", fewest, "at most half of them may be active")
     half = depth * sizing.config.features // 2
     sizing.at_most("active", half, f"that is half of the features in {depth} layers")
-
-
-def _parts(config: CltConfig, _n_documents: int) -> tuple[list[Part], int]:
-    n_evaluation = math.ceil(config.eval_tokens / config.window)
-    n_validation = math.ceil(min(VALIDATION_TOKENS, config.eval_tokens) / config.window)
-    n_training = math.ceil(config.train_tokens / config.window)
-    if config.checkpoint:
-        n_validation = n_training = 0
-    most = max(1, min(round(HELD_OUT_PER_DOCUMENT / config.window), n_evaluation // 8))
-    return [Part(n_evaluation, most), Part(n_validation, max(1, most // 4))], n_training
 
 
 def _held_out_tokens_asked(sizing: Sizing[CltConfig]) -> int:
