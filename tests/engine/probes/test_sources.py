@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 import engine
 from engine import ProbeConfig
 from engine.analyses.privacy.study import prepare_stored
+from engine.analyses.probes.inputs.sae import VECTORS
 from engine.analyses.probes.inputs.subject import open_subject
 from engine.cli.main import main
 from engine.core.errors import InputError
@@ -100,7 +101,7 @@ def test_transcoder_features_are_probed_with_their_classes_and_hold_their_run(ti
 def sae_folder(folder, width=32, **config):
     draw = torch.Generator().manual_seed(0)
     shapes = {"W_enc": (width, 50), "W_dec": (50, width), "b_dec": (width,)}
-    shapes |= dict.fromkeys(("b_enc", "threshold", "b_gate", "b_mag", "r_mag"), (50,))
+    shapes |= dict.fromkeys(VECTORS[config.get("architecture", "standard")], (50,))
     weights = {name: 0.3 * torch.randn(shape, generator=draw) for name, shape in shapes.items()}
     folder.mkdir()
     save_file(weights, folder / "sae_weights.safetensors")
@@ -116,12 +117,14 @@ def test_sae_latents_follow_their_definition(tiny, pairs, context, tmp_path, kin
     model, tokens = first_text(tiny(), pairs)
     states = model(tokens, output_hidden_states=True).hidden_states[2][0, 1:]
     product = (states - states.mean(1, keepdim=True) * (kind == "oldest") - w["b_dec"]) @ w["W_enc"]
-    pre = (product + w["b_enc"]).relu()
-    expected = {
-        "jumprelu": pre * (pre > w["threshold"]),
-        "topk": pre * (pre >= pre.topk(5).values[:, -1:]),
-        "gated": (product + w["b_gate"] > 0) * (product * w["r_mag"].exp() + w["b_mag"]).relu(),
-    }.get(kind, pre)
+    if kind == "gated":
+        expected = (product + w["b_gate"] > 0) * (product * w["r_mag"].exp() + w["b_mag"]).relu()
+    else:
+        expected = (product + w["b_enc"]).relu()
+    if kind == "jumprelu":
+        expected *= expected > w["threshold"]
+    if kind == "topk":
+        expected *= expected >= expected.topk(5).values[:, -1:]
     subject = called(
         open_subject, ProbeConfig(model=tiny(), sae=tmp_path / "sae", data=pairs), context
     )

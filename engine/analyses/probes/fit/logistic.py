@@ -23,6 +23,8 @@ from engine.numerics.kernels import linear, scratch
 WIDEST_FOR_NEWTON = 128
 LBFGS_STEPS_PER_ITERATION = 10
 STEPS_PER_RENEWAL = 16  # Of LBFGS, between passes in float64.
+CURVATURE = 1 / 60  # A typical p (1 - p) at the solution, for scaling the steps of LBFGS.
+STEEP_AXES = 32
 # The last Hessian serves for another step while each step cuts the gradient to this share.
 GOOD_CONTRACTION = 0.05
 
@@ -175,9 +177,9 @@ class _Tracker:
 
     def __init__(self, problem: Problem, start: Tensor, scale: Float[Tensor, " parameter"]) -> None:
         self._problem, self._scale = problem, scale
-        self._design = torch.empty(problem.design.shape[1:], dtype=torch.float32)
+        self.design = torch.empty(problem.design.shape[1:], dtype=torch.float32)
         for rows, source, factors in zip(
-            *(x.split(64) for x in (self._design, problem.design[0], scale)), strict=True
+            *(x.split(64) for x in (self.design, problem.design[0], scale)), strict=True
         ):
             rows.copy_(source * factors[:, None])
         self.renew(start)
@@ -193,18 +195,37 @@ class _Tracker:
     def near(self, point: Tensor) -> tuple[Tensor, Tensor]:
         problem, step = self._problem, point - self._point
         margins = self._margins + problem.signs * linear(
-            (step / self._scale).float(), self._design.T
+            (step / self._scale).float(), self.design.T
         )
         change = margins.neg().sigmoid_().mul_(problem.weights).sub_(self._pull).mul_(problem.signs)
-        pushed = linear(self._design, change.float()).T / self._scale
+        pushed = linear(self.design, change.float()).T / self._scale
         return margins, self._gradient + problem.penalty * step - pushed
+
+
+def _steepest_axes(
+    design: Float[Tensor, "parameter example"], penalty: float
+) -> tuple[Float[Tensor, "parameter axis"], Float[Tensor, " axis"]]:
+    """A design's leading principal axes, and the factors that make them as flat as the last.
+
+    Neurons are correlated, so a few directions are far steeper than the rest and slow LBFGS down.
+    """
+    generator = torch.Generator().manual_seed(0)
+    axes = torch.randn(
+        len(design), min(STEEP_AXES, *design.shape), generator=generator, dtype=design.dtype
+    )
+    for _ in range(2):
+        axes = torch.linalg.qr(linear(design, linear(axes.T, design.T))).Q
+    along = linear(axes.T, design.T).double()
+    variances, rotation = torch.linalg.eigh(along @ along.T / design.shape[1])
+    curvatures = variances.clamp(min=0) * CURVATURE + penalty
+    return axes.double() @ rotation, (curvatures[0] / curvatures).sqrt()
 
 
 def _lbfgs(problem: Problem, start: Tensor, tolerance: float, max_steps: int) -> tuple[Tensor, int]:
     """Minimise the sum of the fits, so that those with one design share each pass over it."""
     variance = torch.linalg.vector_norm(problem.design, dim=2).square() / problem.design.shape[2]
-    scale = (variance / 20 + problem.penalty).rsqrt()
-    scaled = start / scale
+    scale = (variance * CURVATURE + problem.penalty).rsqrt()
+    scaled = torch.zeros_like(start)
     optimizer = torch.optim.LBFGS(
         [scaled],
         max_iter=STEPS_PER_RENEWAL,
@@ -215,14 +236,22 @@ def _lbfgs(problem: Problem, start: Tensor, tolerance: float, max_steps: int) ->
         line_search_fn="strong_wolfe",
     )
     tracker = _Tracker(problem, start, scale[0])
+    axes, shrink = _steepest_axes(tracker.design, float((problem.penalty * scale**2).mean()))
+
+    def flatten(vector: Float[Tensor, "fit parameter"]) -> Tensor:
+        return torch.addmm(vector, (vector @ axes) * (shrink - 1), axes.T)
+
+    def current() -> Tensor:
+        return start + flatten(scaled) * scale
+
     gain = 1e12  # Torch drops curvature pairs below an absolute 1e-10.
 
     def evaluate() -> Tensor:
-        point = scaled * scale
+        point = current()
         margins, gradient = tracker.near(point)
         if problem.size(gradient).max() <= tolerance and tracker.renew(point) <= tolerance:
             raise StopIteration
-        scaled.grad = gain * gradient * scale
+        scaled.grad = flatten(gain * gradient * scale)
         return gain * problem.objective(point, margins).sum()
 
     with contextlib.suppress(StopIteration):
@@ -231,5 +260,5 @@ def _lbfgs(problem: Problem, start: Tensor, tolerance: float, max_steps: int) ->
             optimizer.step(evaluate)
             if torch.equal(before, scaled):
                 break
-            tracker.renew(scaled * scale)
-    return scaled * scale, optimizer.state[scaled].get("n_iter", 0)
+            tracker.renew(current())
+    return current(), optimizer.state[scaled].get("n_iter", 0)
