@@ -1,5 +1,6 @@
 """The Transcoder page."""
 
+
 import pandas as pd
 import streamlit as st
 
@@ -174,7 +175,7 @@ def _summary(run: Run, features: pd.DataFrame, threshold: float) -> None:
 def _drawn(run_id: str, threshold: float, frontier: str | None, _features: pd.DataFrame) -> tuple:
     """As a picture, which shrinks to the page's width."""
     releases = load_run(frontier, "frontier").tables if frontier else None
-    tables = load_run(run_id, "clt").tables | {"clt_features": _features}
+    tables = {**load_run(run_id, "clt").tables, "clt_features": _features}
     chart = summary_figure(tables, threshold, releases)
     return chart, files.svg(chart)
 

@@ -1,5 +1,6 @@
 """Frontier and inversion tables, summed up for reading. No torch: the dashboard uses this too."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,7 @@ def sizes_sentence(data: pd.DataFrame) -> str:
     )
 
 
-def frontier_report(tables: dict[str, pd.DataFrame]) -> str:
+def frontier_report(tables: Mapping[str, pd.DataFrame]) -> str:
     points = tables["frontier_points"]
     shown = ["dppl", "kl", "agreement", "margin_median", "margin_fraction", "recovery"]
     quiet = points[points["noise"] == 0]
@@ -114,7 +115,7 @@ def frontier_report(tables: dict[str, pd.DataFrame]) -> str:
     return "\n\n".join(parts)
 
 
-def inversion_sentence(tables: dict[str, pd.DataFrame]) -> str:
+def inversion_sentence(tables: Mapping[str, pd.DataFrame]) -> str:
     [run], tokens = tables["inversions"].itertuples(), tables["inversion_tokens"]
     counts = ", ".join(f"{n} {status}" for status, n in tokens["status"].value_counts().items())
     return (
@@ -123,7 +124,7 @@ def inversion_sentence(tables: dict[str, pd.DataFrame]) -> str:
     )
 
 
-def inversion_report(tables: dict[str, pd.DataFrame]) -> str:
+def inversion_report(tables: Mapping[str, pd.DataFrame]) -> str:
     run, columns = tables["inversions"].iloc[0], ["token", "recovered", "status", "candidates"]
     return (
         f"Prompt:    {run['prompt']}\nRecovered: {run['recovered']}\n"

@@ -1,5 +1,6 @@
 """Transcoder and graph tables, summed up for reading. No torch: the dashboard uses this too."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ def all_replaced(replacements: pd.DataFrame) -> pd.DataFrame:
     return replacements[replacements["layer"].isna()].set_index("replacement")
 
 
-def clt_report(tables: dict[str, pd.DataFrame]) -> str:
+def clt_report(tables: Mapping[str, pd.DataFrame]) -> str:
     layers, features, data = tables["clt_layers"], tables["clt_features"], tables["clt_data"]
     replaced = tables["clt_replacements"]
     alone = replaced.dropna(subset="layer").pivot(index="layer", columns="replacement", values="kl")
@@ -72,7 +73,7 @@ def clt_report(tables: dict[str, pd.DataFrame]) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def graph_sentence(tables: dict[str, pd.DataFrame]) -> str:
+def graph_sentence(tables: Mapping[str, pd.DataFrame]) -> str:
     row = tables["graphs"].iloc[0]
     return (
         f"Replacement score {row['replacement']:.2f}, completeness {row['completeness']:.2f}. "
@@ -81,7 +82,7 @@ def graph_sentence(tables: dict[str, pd.DataFrame]) -> str:
     )
 
 
-def graph_report(tables: dict[str, pd.DataFrame]) -> str:
+def graph_report(tables: Mapping[str, pd.DataFrame]) -> str:
     nodes = tables["graph_nodes"]
     logits = nodes[nodes["kind"] == "logit"]
     top = nodes[nodes["kind"] == "feature"].nlargest(SHOWN_NODES, "influence")
