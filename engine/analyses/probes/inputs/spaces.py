@@ -117,7 +117,7 @@ def _transcoder_space(config: ProbeConfig, model: Model, shape: Shape, parent: S
 
     layers = layers_among(config, range(shape.n_layers), shape.n_layers)
     key = content_key(*clt.encoders, clt.encoder_bias, clt.thresholds)
-    classes = parent.tables["clt_features"]
+    classes = parent.tables["clt_features"][["layer", "feature", "class", "score", "fire_count"]]
     widths = dict.fromkeys(layers, clt.n_features)
     return Space("clt", clt.reads, widths, key, encode, decoder, classes=classes)
 
