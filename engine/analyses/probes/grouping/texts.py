@@ -32,6 +32,7 @@ LEAST_WEIGHTED_OVERLAP = 0.3
 COPY_OVERLAP = 0.75  # Weighted.
 CROWDS = (2, 4, 8)
 MOST_TWINS = 32
+MOST_VERSIONS = 12  # In a group made by links other than each text's best, which chain more easily.
 # Only the start of a long text is compared, and less of it where there are very many.
 MOST_CHARACTERS, FEWEST_CHARACTERS, ALL_CHARACTERS = 4000, 300, 30_000_000
 MINHASH_ORDERS = 4
@@ -60,10 +61,11 @@ def text_links(texts: Sequence[str], classes: Ids) -> list[Links]:
         alike = alike[alike["overlap"] >= np.where(alike["agree"], LEAST_OVERLAP, OPPOSED_OVERLAP)]
     rare = alike[alike["crowd"] <= CROWDS[-1]]
     opposed = rare[~rare["agree"]]
-    likeliest = [_best(opposed[opposed["distance"] == 1]), _best(rare)]
-    likeliest.append(opposed[opposed["changed"] <= 1])
-    for some in (*likeliest, *(rare[rare["crowd"] <= size] for size in CROWDS)):
+    # A statement names its subject first, so an opposed text with the same start is surest.
+    for some in (_best(opposed[opposed["distance"] == 1]), _best(rare)):
         tiers.append(Links(TWINS, pairs(some), most=MOST_TWINS))
+    further = [opposed[opposed["changed"] <= 1], *(rare[rare["crowd"] <= n] for n in CROWDS)]
+    tiers += [Links(TWINS, pairs(some), most=MOST_VERSIONS) for some in further]
     return [*tiers, Links(NEAR_COPIES, pairs(alike[alike["weighted"] >= COPY_OVERLAP]))]
 
 
