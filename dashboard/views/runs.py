@@ -1,6 +1,5 @@
 """The Runs page: find, name, compare, repeat, export and delete."""
 
-import json
 from pathlib import Path
 
 import pandas as pd
@@ -96,12 +95,19 @@ def _one(run: pd.Series) -> None:
             if kind in VIEWS:
                 if st.button("Open", type="primary"):
                     open_run(kind, run_id)
-                arguments = (kind, json.loads(run["config"]))
                 words = "Fills the sidebar's form with this run's settings."
-                st.button("Rerun with changes", on_click=start_from, args=arguments, help=words)
+                st.button("Rerun with changes", on_click=_rerun, args=(run_id,), help=words)
             if st.button("Delete", icon=":material/delete:"):
                 _confirm_deletion(run_id)
         export_buttons(run_id)
+
+
+def _rerun(run_id: str) -> None:
+    """Fill the form with a run's settings. Those that it chose for itself are left open again."""
+    manifest = queries.load_run(run_id).manifest
+    settings = manifest["config"].items()
+    asked = {name: value for name, value in settings if name not in manifest.get("automatic", ())}
+    start_from(manifest["kind"], asked)
 
 
 @st.dialog("Delete this run?")

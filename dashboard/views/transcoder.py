@@ -1,6 +1,5 @@
 """The Transcoder page."""
 
-
 import pandas as pd
 import streamlit as st
 

@@ -165,7 +165,7 @@ def _catch_up() -> None:
     with open_file(path, write=True) as connection:
         if not current:
             with suppress(PermissionError):  # It belongs to another member of the group.
-                path.chmod(paths.PRIVATE_FILE)
+                path.chmod(path.stat().st_mode & paths.PRIVATE_FILE)
             migrations.upgrade_database(connection)
         batches = folders.batches()
         singles = [[folder] for folder in folders.runs_in(paths.folder("inbox"))]

@@ -63,6 +63,7 @@ def write(folder: Path, config: RunConfig, outcome: Outcome, seconds: float) -> 
         "run_id": folder.name,
         "kind": config.kind,
         "config": config.changed(**outcome.settled).model_dump(mode="json"),
+        "automatic": sorted(config.automatic),  # The settings that the run chose for itself.
         "parents": parents,
         "parent_id": next(iter(parents.values()), None),
         "seed": config.seed,

@@ -77,7 +77,8 @@ def upgrade_manifest(manifest: Manifest, config_of: Callable[[str], dict[str, An
     if manifest["schema_version"] < 3:
         changed = CHANGED_DEFAULTS.get(manifest["kind"], ())
         flags = {name: config[name] for name in changed}
-        upgraded |= {"parents": {}, "command": _with_flags(manifest["command"], flags)}
+        command = _with_flags(manifest["command"], flags)
+        upgraded |= {"automatic": [], "parents": {}, "command": command}
         if manifest["parent_id"]:
             upgraded |= _declared_lineage(upgraded, config_of(manifest["parent_id"]))
     return upgraded

@@ -97,7 +97,13 @@ def _shortened(value: Any, paths: list[str]) -> Any:
 
 def _without_folders(text: str) -> str:
     """A sentence without the folders of its paths. A label such as /r/science is no path here."""
-    return FOLDERS.sub(lambda found: "" if os.path.exists(found[1]) else found[0], text)
+
+    def replacement(found: re.Match[str]) -> str:
+        is_path = found[0].count("/") > 2 or os.path.exists(found[1])
+        return "" if is_path else found[0]
+
+    own_home = re.escape(str(Path.home())) + r"/?(?![\w/-]|\.\w)"  # Its name is the account's.
+    return FOLDERS.sub(replacement, re.sub(rf"(?<![\w/]){own_home}", "~", text))
 
 
 def _portable_rows(rows: "pyarrow.Table", paths: list[str], prose: bool) -> "pyarrow.Table":

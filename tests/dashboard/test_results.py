@@ -66,6 +66,7 @@ def test_name_compare_rerun_export_delete_and_import(page, tiny, tmp_path):
         tmp_path / "run.zip"
     )
     expect(page.get_by_text("Its runs are in the list")).to_be_visible()
+    expect(page.get_by_text(f"Imported {first}.")).to_be_visible()
     assert len(own_runs()) == 3
 
 
