@@ -48,7 +48,7 @@ def clt_report(tables: Mapping[str, pd.DataFrame]) -> str:
     layers, features, data = tables["clt_layers"], tables["clt_features"], tables["clt_data"]
     replaced = tables["clt_replacements"]
     alone = replaced.dropna(subset="layer").pivot(index="layer", columns="replacement", values="kl")
-    table = layers.set_index("layer").assign(
+    table = layers.set_index("layer")[["active", "dead", "nmse"]].assign(
         scaffold=features.groupby("layer")["class"].agg(scaffold_share),
         kl_replaced=alone["clt"].to_numpy(),
         kl_mean=alone["mean"].to_numpy(),
@@ -56,6 +56,7 @@ def clt_report(tables: Mapping[str, pd.DataFrame]) -> str:
     whole, counts = all_replaced(replaced), features["class"].value_counts()
     text = {"index": False, "float_format": "{:.3f}".format}
     margins = ["scope", "code", "pairwise_median", "margin_median", "margin_p10", "margin_p90"]
+    ablations = tables["clt_ablations"].drop(columns="run_id")
     parts = [
         sizes_sentence(data),
         table.reset_index().to_string(**text),
@@ -65,9 +66,9 @@ def clt_report(tables: Mapping[str, pd.DataFrame]) -> str:
         f"{whole.at['mean', 'loss']:.3f}; intact loss {data['loss'].item():.3f}.",
         ", ".join(f"{counts.get(name, 0):,} {name}" for name in CLASSES)
         + f". Scaffold is {scaffold_share(features['class']):.0%} of those measured.",
-        tables["clt_ablations"].to_string(**text) if len(tables["clt_ablations"]) else "",
+        ablations.to_string(**text) if len(ablations) else "",
         f"Support codes at layer {data['code_layer'].item()}\n"
-        + tables["clt_codes"].to_string(**text),
+        + tables["clt_codes"].drop(columns="run_id").to_string(**text),
         tables["clt_margins"].filter([*margins, "relative_median"]).to_string(**text),
     ]
     return "\n\n".join(filter(None, parts))

@@ -164,3 +164,9 @@ def test_an_undeclared_table_or_column_fails_the_job(tables, message, home, monk
         engine.run(engine.LensConfig(model="toy"))
     assert [job.state for job in records.list_jobs()] == ["failed"]
     assert own_runs() == [] and not (home / "damaged").exists()
+
+
+def test_reports_print_neither_run_ids_nor_missing_value_marks_in_their_tables():
+    for run in map(queries.load_run, queries.list_runs()["run_id"]):
+        report = ANALYSES[run.manifest["kind"]].report(run.tables)
+        assert "run_id" not in report and "<NA>" not in report, run.id
