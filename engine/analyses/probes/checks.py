@@ -1,5 +1,6 @@
 """The self-checks of a probe run."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import pandas as pd
@@ -22,22 +23,35 @@ def stored_gradient(
 
     It uses only the raw matrix and the numbers that are stored, and none of the solver's code.
     """
-    train, worst = probes[0].train_indices, []
+    by_support = defaultdict(list)  # Dense probes share theirs, and so one pass over the matrix.
     for probe in probes:
-        positive = members[probe.classes.positive_label]
-        n_positive = positive[train].sum().double()
-        weights = 0.5 / torch.where(positive, n_positive, len(train) - n_positive)
-        gradient = probe.settings.l2_strength * probe.coefficients
-        intercept_gradient = torch.zeros(1, dtype=torch.float64)
-        for rows in train.split(max(1, CHUNK_ELEMENTS // probe.k)):
-            raw = features[rows[:, None], probe.selected_features].cpu().double()
-            columns = (raw - probe.preprocess_mean) / probe.preprocess_scale
-            probability = (columns @ probe.coefficients + probe.intercept).sigmoid()
-            residual = weights[rows] * (probability - positive[rows].double())
-            gradient += residual @ columns
-            intercept_gradient += residual.sum()
-        worst.append(torch.cat([gradient, intercept_gradient]).abs().max())
-    return float(torch.stack(worst).max())
+        by_support[probe.selected_features.numpy().tobytes()].append(probe)
+    sizes = [_gradients(some, features, members).abs().max() for some in by_support.values()]
+    return float(torch.stack(sizes).max())
+
+
+def _gradients(
+    probes: list[ProbeFit],
+    features: Float[Tensor, "example feature"],
+    members: Bool[Tensor, "label example"],
+) -> Float[Tensor, "probe k+1"]:
+    """The gradients of probes on the same columns, which therefore have the same preprocessing."""
+    first, train = probes[0], probes[0].train_indices
+    coefficients = torch.stack([probe.coefficients for probe in probes])
+    intercepts = coefficients.new_tensor([[probe.intercept] for probe in probes])
+    positive = members[[probe.classes.positive_label for probe in probes]]
+    n_positive = positive[:, train].sum(1, keepdim=True).double()
+    weights = 0.5 / torch.where(positive, n_positive, len(train) - n_positive)
+    of_coefficients = first.settings.l2_strength * coefficients
+    of_intercepts = torch.zeros_like(intercepts)
+    for rows in train.split(max(1, CHUNK_ELEMENTS // first.k)):
+        raw = features[rows[:, None], first.selected_features].cpu().double()
+        columns = (raw - first.preprocess_mean) / first.preprocess_scale
+        probability = (coefficients @ columns.T + intercepts).sigmoid()
+        residual = weights[:, rows] * (probability - positive[:, rows].double())
+        of_coefficients += residual @ columns
+        of_intercepts += residual.sum(1, keepdim=True)
+    return torch.cat([of_coefficients, of_intercepts], dim=1)
 
 
 def probe_checks(fits: pd.DataFrame, partition: Partition, gradient: float) -> list[Check]:

@@ -66,13 +66,15 @@ def _sweep_layers(
         channels += _channel_rows(task, subject, layer)
         task = replace(task, features=space.released(task.features, layer))
         trials += _trial_rows(config, subject, task.features, layer)
-        for label, sweep in zip(partition.probed, sweep_labels(task, plan), strict=True):
+        sweeps = sweep_labels(task, plan)
+        rows: list[Row] = []
+        for label, sweep in zip(partition.probed, sweeps, strict=True):
             place = {"label": names[label], "layer": layer}
-            fits.append(pd.DataFrame(fit_rows(sweep)).assign(**place, **sizes, site=space.name))
+            rows += [place | row for row in fit_rows(sweep)]
             features += [place | row for row in feature_rows(sweep)]
-            gradients.append(
-                stored_gradient(sweep.main_fits, task.features, subject.examples.members)
-            )
+        fits.append(pd.DataFrame(rows).assign(**sizes, site=space.name))
+        probes = [probe for sweep in sweeps for probe in sweep.main_fits]
+        gradients.append(stored_gradient(probes, task.features, subject.examples.members))
         del task  # Before the next layer's matrix is made.
         context.progress.advance()
     tables = {

@@ -23,8 +23,9 @@ from engine.numerics.kernels import linear, scratch
 WIDEST_FOR_NEWTON = 128
 LBFGS_STEPS_PER_ITERATION = 10
 STEPS_PER_RENEWAL = 16  # Of LBFGS, between passes in float64.
-CURVATURE = 1 / 60  # A typical p (1 - p) at the solution, for scaling the steps of LBFGS.
+CURVATURE = 1 / 100  # A typical p (1 - p) at the solution, for scaling the steps of LBFGS.
 STEEP_AXES = 32
+HISTORY = 10  # Steps that LBFGS remembers.
 # The last Hessian serves for another step while each step cuts the gradient to this share.
 GOOD_CONTRACTION = 0.05
 
@@ -230,7 +231,7 @@ def _lbfgs(problem: Problem, start: Tensor, tolerance: float, max_steps: int) ->
         [scaled],
         max_iter=STEPS_PER_RENEWAL,
         max_eval=3 * STEPS_PER_RENEWAL,
-        history_size=20,
+        history_size=HISTORY,
         tolerance_grad=0,
         tolerance_change=0,
         line_search_fn="strong_wolfe",
