@@ -24,7 +24,8 @@ WIDEST_FOR_NEWTON = 128
 LBFGS_STEPS_PER_ITERATION = 10
 STEPS_PER_RENEWAL = 16  # Of LBFGS, between passes in float64.
 CURVATURE = 1 / 100  # A typical p (1 - p) at the solution, for scaling the steps of LBFGS.
-STEEP_AXES = 32
+# More axes are flattened where there are more examples, since each step then costs more.
+FEWEST_AXES, MOST_AXES, EXAMPLES_PER_AXIS = 32, 160, 50
 HISTORY = 10  # Steps that LBFGS remembers.
 # The last Hessian serves for another step while each step cuts the gradient to this share.
 GOOD_CONTRACTION = 0.05
@@ -211,9 +212,8 @@ def _steepest_axes(
     Neurons are correlated, so a few directions are far steeper than the rest and slow LBFGS down.
     """
     generator = torch.Generator().manual_seed(0)
-    axes = torch.randn(
-        len(design), min(STEEP_AXES, *design.shape), generator=generator, dtype=design.dtype
-    )
+    count = min(max(FEWEST_AXES, design.shape[1] // EXAMPLES_PER_AXIS), MOST_AXES, *design.shape)
+    axes = torch.randn(len(design), count, generator=generator, dtype=design.dtype)
     for _ in range(2):
         axes = torch.linalg.qr(linear(design, linear(axes.T, design.T))).Q
     along = linear(axes.T, design.T).double()
