@@ -66,15 +66,13 @@ def probe_checks(fits: pd.DataFrame, partition: Partition, gradient: float) -> l
             "split_is_disjoint",
             not leaked.any(),
             int(leaked.sum()),
-            "test rows with a copy, a near copy, a twin or their group among the training rows; "
-            "should be 0",
+            "test rows whose near copy, twin or group is in training; should be 0",
         ),
         Check(
             "probes_converged",
             gradient <= most,
             gradient,
-            "largest gradient entry of any main fit, recomputed from its stored coefficients; "
-            f"should be at most {most:g}",
+            f"largest gradient of the stored coefficients; should be at most {most:g}",
         ),
         Check("controls_converged", not lost, lost, "control fits left out; should be 0"),
     ]
