@@ -15,9 +15,9 @@ from dashboard.access.startup import announced
 
 def draw_page() -> None:
     # Imported here because their caches need Streamlit's runtime, which starts with the app.
-    from dashboard.messages import problem
-    from dashboard.navigation import all_pages
-    from dashboard.sidebar import sidebar
+    from dashboard.sidebar.new_run import sidebar
+    from dashboard.widgets.messages import problem
+    from dashboard.widgets.navigation import all_pages
     from engine.core.errors import LayerscopeError
 
     st.set_page_config(

@@ -4,16 +4,17 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard.job_cards import job_cards
-from dashboard.navigation import VIEWS, open_run, page_of
-from dashboard.run_page import stored_runs
+from dashboard.views import PAGES
+from dashboard.widgets.job_cards import job_cards
+from dashboard.widgets.navigation import open_run, page_of
+from dashboard.widgets.run_page import stored_runs
 
 RECENT_RUNS = 10
 WIDTHS = [1.1, 2, 2, 2, 1, 1.7, 1]
 
 st.title("Layerscope", anchor=False)
 st.write("Questions about a language model's hidden states, each answered against a control.")
-for column, (kind, view) in zip(st.columns(max(2, len(VIEWS))), VIEWS.items(), strict=False):
+for column, (kind, view) in zip(st.columns(max(2, len(PAGES))), PAGES.items(), strict=False):
     with column.container(border=True, height="stretch"):
         st.subheader(view.question, anchor=False)
         st.write(view.answer)
@@ -23,7 +24,7 @@ job_cards("home", ended=0)
 
 st.header("Recent runs", anchor=False)
 runs = stored_runs()
-runs = runs[runs["kind"].isin(list(VIEWS))]
+runs = runs[runs["kind"].isin(list(PAGES))]
 if runs.empty:
     st.info("No runs yet. Press **Start run** in the sidebar: the defaults need no file.")
 else:
@@ -34,7 +35,7 @@ for run in runs.head(RECENT_RUNS).itertuples():
     *cells, status, action = st.columns(WIDTHS, vertical_alignment="center")
     ended = f"{run.created:%Y-%m-%d %H:%M}"
     texts = (
-        VIEWS[run.kind].title,
+        PAGES[run.kind].title,
         Path(run.model).name,
         run.name or run.data,
         ended,

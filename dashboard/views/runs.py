@@ -5,14 +5,15 @@ from pathlib import Path
 import pandas as pd
 import streamlit as st
 
-from dashboard.charts.overlays import OVERLAYS, overlay_chart
+from dashboard.charts.overlays import overlay_chart
 from dashboard.charts.style import PALETTE
-from dashboard.figures import figure
-from dashboard.messages import problem
-from dashboard.navigation import VIEWS, open_run
-from dashboard.panels.exports import export_buttons
-from dashboard.run_page import load_run, stored_runs
-from dashboard.sidebar import start_from
+from dashboard.sidebar.new_run import start_from
+from dashboard.views import PAGES
+from dashboard.widgets.exports import export_buttons
+from dashboard.widgets.figures import figure
+from dashboard.widgets.messages import problem
+from dashboard.widgets.navigation import open_run
+from dashboard.widgets.run_page import load_run, stored_runs
 from engine.core.errors import LayerscopeError
 from engine.jobs import deletion
 from engine.store import archive, editing, queries
@@ -28,7 +29,7 @@ def page() -> None:
             _import()
     runs = stored_runs()
     # A follow-up is listed only where no page of a stored run shows it.
-    runs = runs[runs["kind"].isin(list(VIEWS)) | ~runs["parent_id"].isin(runs["run_id"])]
+    runs = runs[runs["kind"].isin(list(PAGES)) | ~runs["parent_id"].isin(runs["run_id"])]
     controls = st.columns([3, 2, 2])
     text = controls[0].text_input("Search", placeholder="Name, note, model, data or id").casefold()
     kinds = controls[1].multiselect("Kind", runs["kind"].unique(), placeholder="All")
@@ -92,7 +93,7 @@ def _one(run: pd.Series) -> None:
     with right:
         st.code(run["command"], language=None, wrap_lines=True)
         with st.container(horizontal=True):
-            if kind in VIEWS:
+            if kind in PAGES:
                 if st.button("Open", type="primary"):
                     open_run(kind, run_id)
                 words = "Fills the sidebar's form with this run's settings."
@@ -126,7 +127,7 @@ def _confirm_deletion(run_id: str) -> None:
 
 def _compare(runs: pd.DataFrame) -> None:
     kind = runs["kind"].iloc[0]
-    if runs["kind"].nunique() > 1 or kind not in OVERLAYS or len(runs) > len(PALETTE):
+    if runs["kind"].nunique() > 1 or kind not in PAGES or len(runs) > len(PALETTE):
         st.info(f"To overlay runs, tick up to {len(PALETTE)} of one kind of study.")
         return
     if reasons := incomparable(runs):
@@ -138,9 +139,9 @@ def _compare(runs: pd.DataFrame) -> None:
     left, right = st.columns([3, 2], gap="medium")
     with left:
         figure(
-            overlay_chart(kind, dict(zip(names, tables, strict=True))),
+            overlay_chart(PAGES[kind].overlay, dict(zip(names, tables, strict=True))),
             "Overlay",
-            OVERLAYS[kind].caption,
+            PAGES[kind].overlay.caption,
         )
     right.markdown("**Settings that differ**")
     if (table := differences(runs)).empty:

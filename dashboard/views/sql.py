@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 import streamlit as st
 
-from dashboard.messages import problem
+from dashboard.widgets.messages import problem
 from engine.core.errors import InputError
 from engine.core.spreadsheet import inert_csv
 from engine.store import queries, sandbox

@@ -1,4 +1,4 @@
-from dashboard import highlights
+from dashboard.widgets import highlights
 
 
 def test_a_split_character_is_joined_and_markup_stays_text(monkeypatch):

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import streamlit as st
 
-from dashboard.job_cards import live_progress
-from dashboard.messages import problem
-from dashboard.run_page import Run, load_run
+from dashboard.widgets.job_cards import live_progress
+from dashboard.widgets.messages import problem
+from dashboard.widgets.run_page import Run, load_run
 from engine.core.config import RunConfig
 from engine.core.errors import LayerscopeError
 from engine.jobs import queue

@@ -1,4 +1,4 @@
-"""The Probes page."""
+"""The results on the Probes page."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ import streamlit as st
 
 from dashboard.charts import probes as charts
 from dashboard.charts.probes import METRICS
-from dashboard.figures import figure
-from dashboard.panels.neurons import neurons_panel
-from dashboard.run_page import Run, badges, checks_and_record, choose_run
+from dashboard.views.probes.neurons import neurons_panel
+from dashboard.widgets.figures import figure
+from dashboard.widgets.run_page import Run, badges, checks_and_record
 from engine.analyses.probes.report import rows_sentence, search_sentence, stability
 from engine.core.fields import layer_name
 
@@ -21,7 +21,7 @@ SCORES = {
 }
 
 
-def page(run: Run) -> None:
+def draw(run: Run) -> None:
     badges(run)
     all_fits, all_choices = run.tables["probe_fits"], run.tables["probe_layers"]
     controls, labels = st.columns(4), all_choices["label"].unique()
@@ -170,7 +170,3 @@ def _details(run: Run, fit: pd.Series) -> None:
             run.tables["probe_classes"][list(names)].rename(columns=names), hide_index=True
         )
         st.text("\n".join([rows_sentence(run.tables["probe_data"]), *run.tables["notes"]["note"]]))
-
-
-if shown := choose_run("probe"):
-    page(shown)

@@ -3,8 +3,8 @@
 import pandas as pd
 import streamlit as st
 
-from dashboard.highlights import highlighted
-from dashboard.run_page import Run
+from dashboard.widgets.highlights import highlighted
+from dashboard.widgets.run_page import Run
 from engine.analyses.transcoder.report import CLASSES
 from engine.store import queries
 

@@ -5,9 +5,9 @@ from typing import get_args
 import streamlit as st
 
 from dashboard.charts.frontier import recovered_tokens
-from dashboard.figures import figure
-from dashboard.follow_up import follow_up
-from dashboard.run_page import Run
+from dashboard.widgets.figures import figure
+from dashboard.widgets.follow_up import follow_up
+from dashboard.widgets.run_page import Run
 from engine.analyses.privacy.config import InvertConfig, NoiseShape
 from engine.analyses.privacy.report import inversion_sentence
 from engine.core.fields import layer_name

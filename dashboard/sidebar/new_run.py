@@ -4,10 +4,9 @@ from typing import Any
 
 import streamlit as st
 
-from dashboard.form import Form
-from dashboard.job_cards import job_cards
-from dashboard.navigation import VIEWS
-from dashboard.previews import PREVIEWS
+from dashboard.sidebar.form import Form
+from dashboard.views import PAGES
+from dashboard.widgets.job_cards import job_cards
 from engine import paths
 from engine.analyses import ANALYSES
 from engine.core.errors import LayerscopeError
@@ -20,7 +19,7 @@ from engine.store import queries
 def sidebar(path: str) -> None:
     if not st.session_state.get("started"):
         job_cards("sidebar", ended=1)
-    own = next((kind for kind, view in VIEWS.items() if view.path == path), None)
+    own = next((kind for kind, view in PAGES.items() if view.path == path), None)
     if own and st.session_state.get("last-page") != path:
         st.session_state["analysis"] = own
     st.session_state["last-page"] = path
@@ -51,9 +50,9 @@ def _estimate(kind: str, settings: dict[str, Any]) -> tuple[str, dict[str, str]]
 @st.fragment
 def _new_run() -> None:
     st.subheader("New run", anchor=False)
-    kind = st.selectbox("Analysis", VIEWS, format_func=lambda k: VIEWS[k].title, key="analysis")
+    kind = st.selectbox("Analysis", PAGES, format_func=lambda k: PAGES[k].title, key="analysis")
     form = Form(ANALYSES[kind].config, *st.session_state.get(f"start-{kind}", ({}, 0)))
-    form.draw(PREVIEWS[kind])
+    form.draw(PAGES[kind].preview)
     config = form.validated()
     needs, refusal = _estimate(kind, config.asked()) if config and not form.errors else ("", {})
     form.errors |= refusal

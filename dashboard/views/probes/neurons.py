@@ -4,10 +4,10 @@ import numpy as np
 import streamlit as st
 
 from dashboard.charts.neurons import ablation_chart, class_histograms
-from dashboard.figures import figure
-from dashboard.follow_up import follow_up
-from dashboard.highlights import highlighted
-from dashboard.run_page import Run
+from dashboard.widgets.figures import figure
+from dashboard.widgets.follow_up import follow_up
+from dashboard.widgets.highlights import highlighted
+from dashboard.widgets.run_page import Run
 from engine.analyses.probes.config import NeuronsConfig
 from engine.analyses.probes.report import ablation_summary
 from engine.core.fields import layer_name

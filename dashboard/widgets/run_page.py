@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 import streamlit as st
 
-from dashboard.navigation import VIEWS
-from dashboard.panels.exports import export_buttons
+from dashboard.views import PAGES
+from dashboard.widgets.exports import export_buttons
 from engine.store import folders, queries
 
 
@@ -58,7 +58,7 @@ def run_titles(runs: pd.DataFrame) -> dict[str, str]:
 
 def choose_run(kind: str) -> Run | None:
     """The page's title and run picker. The URL names the run."""
-    view = VIEWS[kind]
+    view = PAGES[kind]
     heading, picker = st.columns([1, 1], vertical_alignment="bottom")
     heading.title(view.question, anchor=False)
     runs = stored_runs().query("kind == @kind")

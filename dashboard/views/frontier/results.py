@@ -1,12 +1,12 @@
-"""The Frontier page."""
+"""The results on the Frontier page."""
 
 import pandas as pd
 import streamlit as st
 
 from dashboard.charts import frontier as charts
-from dashboard.figures import figure, figure_grid
-from dashboard.panels.inversion import inversion_panel
-from dashboard.run_page import Run, badges, checks_and_record, choose_run
+from dashboard.views.frontier.inversion import inversion_panel
+from dashboard.widgets.figures import figure, figure_grid
+from dashboard.widgets.run_page import Run, badges, checks_and_record
 from engine.analyses.privacy.report import USEFUL_KL, budget_answer, sizes_sentence
 from engine.core.fields import layer_name
 
@@ -18,7 +18,7 @@ LEAKAGE = {
 }
 
 
-def page(run: Run) -> None:
+def draw(run: Run) -> None:
     badges(run)
     st.text("\n".join([sizes_sentence(run.tables["frontier_data"]), *run.tables["notes"]["note"]]))
     _frontier(run.id, run.tables["frontier_points"])
@@ -92,7 +92,3 @@ def _subspaces(run: Run) -> None:
         ),
     ]
     figure_grid(panels)
-
-
-if shown := choose_run("frontier"):
-    page(shown)

@@ -1,4 +1,4 @@
-"""The Lens page."""
+"""The results on the Lens page."""
 
 import streamlit as st
 
@@ -11,9 +11,9 @@ from dashboard.charts.lens import (
     learning_curve,
     trajectory_heat_map,
 )
-from dashboard.figures import figure
-from dashboard.follow_up import follow_up, prompt_form
-from dashboard.run_page import Run, badges, checks_and_record, choose_run
+from dashboard.widgets.figures import figure
+from dashboard.widgets.follow_up import follow_up, prompt_form
+from dashboard.widgets.run_page import Run, badges, checks_and_record
 from engine.analyses.lens.config import TrajectoryConfig
 from engine.analyses.lens.report import sizes_sentence
 from engine.paths import TOY
@@ -21,7 +21,7 @@ from engine.paths import TOY
 SWITCH = {"kl": "KL", "entropy": "Entropy", "agreement": "Agreement", "loss": "Loss"}
 
 
-def page(run: Run) -> None:
+def draw(run: Run) -> None:
     badges(run)
     means = run.tables["lens_means"].set_index("lens")
     for column, (lens, (title, _)) in zip(st.columns(3), LENSES.items(), strict=True):
@@ -87,7 +87,3 @@ def _trajectory(run: Run) -> None:
     )
     for note in shown.tables["notes"]["note"]:
         st.text(note)
-
-
-if chosen := choose_run("lens"):
-    page(chosen)

@@ -1,4 +1,4 @@
-"""The Transcoder page."""
+"""The results on the Transcoder page."""
 
 import pandas as pd
 import streamlit as st
@@ -6,10 +6,10 @@ import streamlit as st
 from dashboard.charts import files
 from dashboard.charts import transcoder as charts
 from dashboard.charts.summary import summary_figure
-from dashboard.figures import figure_grid, heading
-from dashboard.panels.features import feature_browser
-from dashboard.panels.graph import graph_panel
-from dashboard.run_page import Run, badges, checks_and_record, choose_run, load_run
+from dashboard.views.transcoder.features import feature_browser
+from dashboard.views.transcoder.graph import graph_panel
+from dashboard.widgets.figures import figure_grid, heading
+from dashboard.widgets.run_page import Run, badges, checks_and_record, load_run
 from engine.analyses.transcoder.report import all_replaced, classify, scaffold_share, sizes_sentence
 from engine.store import queries
 
@@ -20,7 +20,7 @@ FRONTIERS = """
 """
 
 
-def page(run: Run) -> None:
+def draw(run: Run) -> None:
     badges(run)
     headline, notes = st.container(), st.container()
     notes.text("\n".join([sizes_sentence(run.tables["clt_data"]), *run.tables["notes"]["note"]]))
@@ -177,7 +177,3 @@ def _drawn(run_id: str, threshold: float, frontier: str | None, _features: pd.Da
     tables = {**load_run(run_id, "clt").tables, "clt_features": _features}
     chart = summary_figure(tables, threshold, releases)
     return chart, files.svg(chart)
-
-
-if shown := choose_run("clt"):
-    page(shown)

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from streamlit.delta_generator import DeltaGenerator
 
-from dashboard.messages import problem
-from dashboard.sources import name_widget, source_widget
+from dashboard.sidebar.sources import name_widget, source_widget
+from dashboard.widgets.messages import problem
 from engine.core.config import RunConfig, field_errors
 from engine.core.errors import LayerscopeError
 from engine.core.fields import Automatic, Parent, Shown

@@ -6,10 +6,10 @@ import pandas as pd
 import streamlit as st
 
 from dashboard.charts.graph import USUAL_NODES, classed_nodes, graph_chart
-from dashboard.figures import figure
-from dashboard.follow_up import follow_up, prompt_form
-from dashboard.panels.features import feature_card, portraits
-from dashboard.run_page import Run
+from dashboard.views.transcoder.features import feature_card, portraits
+from dashboard.widgets.figures import figure
+from dashboard.widgets.follow_up import follow_up, prompt_form
+from dashboard.widgets.run_page import Run
 from engine.analyses.transcoder.config import GraphConfig
 from engine.analyses.transcoder.neuronpedia import graph_json
 from engine.analyses.transcoder.report import graph_sentence

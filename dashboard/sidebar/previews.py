@@ -10,8 +10,8 @@ import pandas as pd
 import streamlit as st
 from pydantic import TypeAdapter, ValidationError
 
-from dashboard.form import Form
-from dashboard.sources import version_of
+from dashboard.sidebar.form import Form
+from dashboard.sidebar.sources import version_of
 from engine.analyses.probes.config import ProbeConfig
 from engine.analyses.probes.inputs.labels import READING, read_labels
 from engine.core.errors import InputError
@@ -161,6 +161,3 @@ def corpus_preview(form: Form) -> None:
         return
     _report(form, "corpus")
     st.expander(size).text(start)
-
-
-PREVIEWS = {"probe": labelled_preview} | dict.fromkeys(("lens", "frontier", "clt"), corpus_preview)

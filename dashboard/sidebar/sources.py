@@ -5,7 +5,7 @@ from pathlib import Path
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from dashboard.messages import problem
+from dashboard.widgets.messages import problem
 from engine.core.errors import LayerscopeError
 from engine.store import uploads
 from engine.text.tables import SUFFIXES

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard.messages import problem
-from dashboard.navigation import VIEWS, open_run
+from dashboard.views import PAGES
+from dashboard.widgets.messages import problem
+from dashboard.widgets.navigation import open_run
 from engine.core.errors import InputError
 from engine.jobs import queue, records
 from engine.jobs.records import GRID, Job
 from engine.paths import TOY
 
 ENDED_SHOWN_SECONDS = 24 * 3600
-TITLES = {kind: view.title for kind, view in VIEWS.items()} | {GRID: "Grid"}
+TITLES = {kind: view.title for kind, view in PAGES.items()} | {GRID: "Grid"}
 
 
 @st.fragment(run_every=1)
@@ -47,7 +48,7 @@ def _card(job: Job, key: str) -> None:
     elif job.state == "done":
         if job.message:
             st.text(job.message)
-        if job.kind in VIEWS and st.button(
+        if job.kind in PAGES and st.button(
             "Open results", key=f"open-{key}", type="primary", icon=":material/check:"
         ):
             open_run(job.kind, job.id)

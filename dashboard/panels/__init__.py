@@ -1,1 +1,0 @@
-"""Parts of pages that have controls and queries of their own."""

@@ -1,0 +1,1 @@
+"""The sidebar, where runs are set up and started."""

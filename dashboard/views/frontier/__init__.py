@@ -1,0 +1,1 @@
+"""The Frontier page and its panels."""

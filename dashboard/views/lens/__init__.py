@@ -1,0 +1,1 @@
+"""The Lens page and its panels."""

@@ -1,0 +1,35 @@
+"""The page object of an analysis: all that the dashboard knows of it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from dashboard.charts.overlays import Overlay
+
+Tables = Mapping[str, pd.DataFrame]
+Charts = Iterator[tuple[str, Any]]  # Each is a title and an Altair chart.
+
+
+class OverviewPanel(NamedTuple):
+    title: str
+    sql: str  # Gives layer, value, part and control for the runs in its parameter.
+    usual_runs: int = 1
+
+
+@dataclass(frozen=True)
+class AnalysisPage:
+    """Reports use this without Streamlit, so the functions that draw widgets are `Deferred`."""
+
+    kind: str  # Of the runs that it shows.
+    path: str  # Of its URL.
+    title: str
+    icon: str
+    question: str
+    answer: str
+    draw: Callable[[Any], None]  # Draws the results of a `Run`.
+    preview: Callable[[Any], None]  # Shows the text of a `Form` as the engine reads it.
+    charts: dict[str, Callable[[Tables], Charts]]  # For reports: its kind and its follow-ups'.
+    overlay: Overlay
+    overview: OverviewPanel

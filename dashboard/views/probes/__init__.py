@@ -1,0 +1,1 @@
+"""The Probes page and its panels."""

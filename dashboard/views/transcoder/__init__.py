@@ -1,0 +1,1 @@
+"""The Transcoder page and its panels."""
