@@ -1,12 +1,14 @@
 """Frontier and inversion tables, summed up for reading. No torch: the dashboard uses this too."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from engine.analyses.privacy.config import UNQUANTISED
+from engine.core.characters import named_pieces
 from engine.core.fields import layer_name
 
 USEFUL_KL = 0.5  # The default budget, in nats per token.
@@ -16,6 +18,57 @@ CAUTION = (
     "This shows no release to be safe: an attacker who sees every position, or who has a short "
     "list of candidates, can do far better."
 )
+
+FORMATS = {
+    "dppl": "{:,.1f}",
+    "kl": "{:.3f}",
+    "agreement": "{:.0%}",
+    "margin_median": "{:.2f}",
+    "margin_fraction": "{:.0%}",
+    "recovery": "{:.0%}",
+}
+
+
+def subspace_curves(points: pd.DataFrame) -> pd.DataFrame:
+    """The noise-free releases, by layer, bits, subspace and k.
+
+    A metric is the median over the random draws, and its interval spans all of theirs.
+    """
+    summaries = {}
+    for metric in FORMATS:
+        summaries[metric] = (metric, "median")
+        for end, extreme in (("low", "min"), ("high", "max")):
+            column = f"{metric}_{end}"
+            summaries[column] = (column if column in points else metric, extreme)
+    quiet = points[points["noise"] == 0]
+    return quiet.groupby(["layer", "bits", "subspace", "k"], as_index=False).agg(**summaries)
+
+
+def frontier_headline(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Each subspace's utility and leakage by layer and k, at the most bits and without noise."""
+    curves = subspace_curves(tables["frontier_points"])
+    curves = curves[curves["bits"] == curves["bits"].max()]
+    return curves.assign(series=curves["subspace"], control=curves["subspace"] == "random")
+
+
+def frontier_finding(tables: Mapping[str, pd.DataFrame], most_kl: float = USEFUL_KL) -> str:
+    """The least recovery within a budget of KL, beside what needs no release at all."""
+    points = tables["frontier_points"]
+    best = _least_recovery(points, most_kl)
+    if best is None:
+        return f"No release keeps KL within {most_kl:g}: the lowest is {points['kl'].min():.2f}."
+    return (
+        f"Within KL {most_kl:g}, the hardest release to read is {describe(best)}. From it, an "
+        f"attacker who knows the prefix and sees one position names the token {best.recovery:.0%} "
+        f"of the time, against {best.blind_recovery:.0%} from the model's predictions alone; a "
+        "stronger one may do better."
+    )
+
+
+def _least_recovery(points: pd.DataFrame, most_kl: float) -> Any:
+    """The release with the lowest recovery within a budget of KL, or None if none is within it."""
+    order = ["recovery", "informed_recovery", "margin_fraction", "kl"]
+    return next(points[points["kl"] <= most_kl].sort_values(order).itertuples(), None)
 
 
 def describe(point: Any) -> str:
@@ -43,10 +96,10 @@ def crossover(points: pd.DataFrame, metric: str) -> float | None:
     if not {"behavior", "identity"} <= set(wide):
         return None
     scaled = np.arcsinh(wide) if metric == "dppl" else wide
-    lead = (
-        (scaled["identity"] - scaled["behavior"]) * (-1 if metric == "agreement" else 1)
-    ).dropna()
-    for (k, before), (next_k, after) in zip(lead.items(), list(lead.items())[1:], strict=False):
+    lead = (scaled["identity"] - scaled["behavior"]).dropna()
+    if metric == "agreement":  # The only metric of which more is better.
+        lead = -lead
+    for (k, before), (next_k, after) in pairwise(lead.items()):
         if before < 0 <= after:
             return k * (next_k / k) ** (before / (before - after))
     return None
@@ -55,8 +108,7 @@ def crossover(points: pd.DataFrame, metric: str) -> float | None:
 def budget_answer(points: pd.DataFrame, most_kl: float) -> str:
     """The least recovery within a budget of KL, and the least KL at which recovery is low."""
     sentences = [ATTACKER]
-    order = ["recovery", "informed_recovery", "margin_fraction", "kl"]
-    best = next(points[points["kl"] <= most_kl].sort_values(order).itertuples(), None)
+    best = _least_recovery(points, most_kl)
     if best is None:
         sentences.append(f"No release keeps KL within {most_kl:g}.")
     else:
@@ -96,38 +148,46 @@ def sizes_sentence(data: pd.DataFrame) -> str:
 
 def frontier_report(tables: Mapping[str, pd.DataFrame]) -> str:
     points = tables["frontier_points"]
-    shown = ["dppl", "kl", "agreement", "margin_median", "margin_fraction", "recovery"]
-    quiet = points[points["noise"] == 0]
-    table = (
-        quiet.groupby(["layer", "bits", "subspace", "k"])[shown]
-        .median()
-        .rename(index=layer_name, level=0)
-    )
-    formats = dict(
-        zip(shown, ["{:,.1f}", "{:.3f}", "{:.0%}", "{:.2f}", "{:.0%}", "{:.0%}"], strict=True)
-    )
+    table = subspace_curves(points).set_index(["layer", "bits", "subspace", "k"])[list(FORMATS)]
+    table = table.rename(index=layer_name, level="layer")
     parts = [
         sizes_sentence(tables["frontier_data"]),
         "Without noise; random is the median of its draws. frontier_points has every release.\n"
-        + table.to_string(formatters={name: form.format for name, form in formats.items()}),
+        + table.to_string(formatters={name: form.format for name, form in FORMATS.items()}),
         budget_answer(points, USEFUL_KL),
     ]
     return "\n\n".join(parts)
 
 
+def inversion_headline(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Each token of the prompt, and what the search made of it."""
+    return named_tokens(tables["inversion_tokens"])
+
+
+def named_tokens(tokens: pd.DataFrame) -> pd.DataFrame:
+    """An inversion's tokens in order, with split characters named."""
+    tokens = tokens.sort_values("position")
+    return tokens.assign(
+        token=named_pieces(tokens["token"].tolist()),
+        recovered=named_pieces(tokens["recovered"].tolist()),
+    )
+
+
 def inversion_sentence(tables: Mapping[str, pd.DataFrame]) -> str:
-    [run], tokens = tables["inversions"].itertuples(), tables["inversion_tokens"]
+    """How much of the prompt the search recovered, and at what cost."""
+    [run] = tables["inversions"].itertuples()
+    tokens = tables["inversion_tokens"]
     counts = ", ".join(f"{n} {status}" for status, n in tokens["status"].value_counts().items())
     return (
-        f"From {describe(run)}: {tokens['correct'].sum()} of {len(tokens)} tokens right "
-        f"({counts}), in {run.seconds:.1f} s and {tokens['candidates'].sum():,} candidates."
+        f"From {describe(run)}, a search that never saw the prompt got "
+        f"{tokens['correct'].sum()} of {len(tokens)} tokens right ({counts}), in "
+        f"{run.seconds:.1f} s and {tokens['candidates'].sum():,} candidates."
     )
 
 
 def inversion_report(tables: Mapping[str, pd.DataFrame]) -> str:
-    run, columns = tables["inversions"].iloc[0], ["token", "recovered", "status", "candidates"]
-    return (
-        f"Prompt:    {run['prompt']}\nRecovered: {run['recovered']}\n"
-        f"{inversion_sentence(tables)}\n\n"
-        + tables["inversion_tokens"][columns].to_string(index=False)
+    run = tables["inversions"].iloc[0]
+    tokens = inversion_headline(tables)[["token", "recovered", "status", "candidates"]]
+    return f"Prompt:    {run['prompt']}\nRecovered: {run['recovered']}\n\n" + tokens.to_string(
+        index=False
     )
