@@ -18,11 +18,13 @@ def draw_page() -> None:
     from dashboard.sidebar.new_run import sidebar
     from dashboard.widgets.messages import problem
     from dashboard.widgets.navigation import all_pages
+    from dashboard.widgets.theme import apply_theme
     from engine.core.errors import LayerscopeError
 
     st.set_page_config(
         page_title="Layerscope", page_icon="🔬", layout="wide", initial_sidebar_state=360
     )
+    apply_theme()
     page = st.navigation(all_pages(), position="top")
     try:
         page.run()

@@ -6,7 +6,14 @@ import altair as alt
 import pandas as pd
 
 from dashboard.charts.style import NEUTRAL, ROLES, Layered, series, spread_scale
-from engine.analyses.privacy.report import crossover, describe, pareto
+from dashboard.charts.text import LINE_HEIGHT, PAGE_INK, bottom_legend, cell_lines, cell_words
+from engine.analyses.privacy.report import (
+    crossover,
+    describe,
+    named_tokens,
+    pareto,
+    subspace_curves,
+)
 
 SUBSPACES = {
     "behavior": "result",
@@ -22,12 +29,13 @@ TITLES = {
     "agreement": "Top-1 agreement",
     "margin_fraction": "Share of the full margin",
     "recovery": "Recovery of the true token",
-    "informed_recovery": "Recovery with the model's predictions too",
+    "informed_recovery": "Informed recovery of the token",
 }
 SHARES = ("agreement", "margin_fraction", "recovery", "informed_recovery")
 K_TITLE = "k (directions), log scale"
 STATUS = {"exact": "result", "ambiguous": "control", "failed": "second rival"}
 PER_ROW = 10
+CELL_WIDTH = 74  # Pixels for a cell's text, when that many share a page at a width of 1280.
 
 
 def _series(table: pd.DataFrame) -> tuple[alt.Color, alt.StrokeDash]:
@@ -39,7 +47,7 @@ def _axis(metric: str, values: pd.Series) -> dict[str, Any]:
     if metric in SHARES:
         scale = alt.Scale(domain=[0, max(1, values.max())], padding=8, nice=False)
         return {"title": TITLES[metric], "scale": scale, "axis": alt.Axis(format=".0%")}
-    return {"title": f"{TITLES[metric]}, log-like", **spread_scale(values)}
+    return {"title": [TITLES[metric], "log-like scale"], **spread_scale(values)}
 
 
 def spectrum_chart(spectrum: pd.DataFrame) -> Layered:
@@ -54,26 +62,24 @@ def spectrum_chart(spectrum: pd.DataFrame) -> Layered:
         tooltip=[alt.Tooltip("rank:Q", title="k"), alt.Tooltip("energy:Q", format=".1%")],
     )
     lines = base.mark_line().encode(strokeDash=dashes)
-    return alt.layer(lines, base.mark_circle(opacity=0)).properties(height=390)
+    return alt.layer(lines, base.mark_circle(opacity=0)).properties(height=410)
 
 
 def against_k(points: pd.DataFrame, metric: str) -> Layered:
     """Noise-free points of one layer and number of bits. The band of `random` spans its draws."""
-    ends = [f"{metric}_{end}" if f"{metric}_low" in points else metric for end in ("low", "high")]
-    table = points.groupby(["subspace", "k"], as_index=False).agg(
-        value=(metric, "median"), low=(ends[0], "min"), high=(ends[1], "max")
-    )
-    ranked, full = table.query("subspace != 'full'"), table.query("subspace == 'full'")
+    columns = {metric: "value", f"{metric}_low": "low", f"{metric}_high": "high"}
+    table = subspace_curves(points)[["subspace", "k", *columns]].rename(columns=columns)
+    ranked = table.query("subspace != 'full'")
+    full = table.query("subspace == 'full'")
     ks = sorted(set(ranked["k"] if len(ranked) else full["k"]))
     table = pd.concat([ranked, *(full.assign(k=k) for k in ks)])
     colour, dashes = _series(table)
     scale = alt.Scale(type="log", base=2, nice=False, padding=12)
     x = alt.X("k:Q", title=K_TITLE, scale=scale, axis=alt.Axis(values=ks))
-    base, axis = (
-        alt.Chart(table).encode(x=x, color=colour),
-        _axis(metric, table["high"].fillna(table["value"])),
-    )
-    y, form = alt.Y("value:Q", **axis), ".1%" if metric in SHARES else ",.3f"
+    base = alt.Chart(table).encode(x=x, color=colour)
+    axis = _axis(metric, table["high"].fillna(table["value"]))
+    y = alt.Y("value:Q", **axis)
+    form = ".1%" if metric in SHARES else ",.3f"
     ranges = [
         alt.Tooltip(f"{name}:Q", title=name.title(), format=form)
         for name in ("value", "low", "high")
@@ -86,9 +92,11 @@ def against_k(points: pd.DataFrame, metric: str) -> Layered:
     if metric != "margin_fraction" and (k := crossover(points, metric)):
         mark = alt.Chart(pd.DataFrame({"k": [k], "words": [f"crossover, k ≈ {k:.0f}"]})).encode(x=x)
         layers.append(mark.mark_rule(color=NEUTRAL, strokeDash=[3, 3]))
-        text = mark.mark_text(color=NEUTRAL, align="left", dx=4, baseline="top")
-        layers.append(text.encode(text="words:N", y=alt.value(2)))
-    return alt.layer(*layers).properties(height=390)
+        # Above the plot, clear of the curves, and running towards its middle.
+        side = "left" if k * k < ks[0] * ks[-1] else "right"
+        text = mark.mark_text(color=PAGE_INK, align=side, baseline="bottom", fontSize=12)
+        layers.append(text.encode(text="words:N", y=alt.value(-3)))
+    return alt.layer(*layers).properties(height=410)
 
 
 def margin_distributions(margins: pd.DataFrame) -> Layered:
@@ -109,7 +117,7 @@ def margin_distributions(margins: pd.DataFrame) -> Layered:
         x=alt.X("margin:Q", title=title), tooltip=tooltip
     )
     median = base.mark_tick(thickness=3, size=26).encode(x=alt.X("median(margin):Q", title=title))
-    return alt.layer(dots, median).properties(height=390)
+    return alt.layer(dots, median).properties(height=410)
 
 
 def frontier_chart(points: pd.DataFrame, cost: str, leak: str, most_kl: float) -> Layered:
@@ -148,16 +156,17 @@ def frontier_chart(points: pd.DataFrame, cost: str, leak: str, most_kl: float) -
             color=NEUTRAL, strokeDash=[3, 3]
         )
         layers.append(budget.encode(x=alt.X("kl:Q", **_axis(cost, table[cost]))))
-    return alt.layer(*layers).properties(height=420)
+    return alt.layer(*layers).properties(height=460)
 
 
 def recovered_tokens(tokens: pd.DataFrame) -> Layered:
     """The recovered text, a cell per token, coloured by the search's own verdict."""
-    table = tokens.assign(
-        row=tokens["position"] // PER_ROW,
-        column=tokens["position"] % PER_ROW,
-        words=tokens["correct"].map({True: "", False: "✗ "}) + tokens["recovered"].str[:12],
+    table = named_tokens(tokens).assign(
+        row=lambda table: table["position"] // PER_ROW,
+        column=lambda table: table["position"] % PER_ROW,
     )
+    marked = table["recovered"].where(table["correct"], "✗ " + table["recovered"])
+    table["words"] = [cell_lines(words, CELL_WIDTH) for words in marked]
     scale = alt.Scale(domain=list(STATUS), range=[ROLES[role][0] for role in STATUS.values()])
     base = alt.Chart(table).encode(
         x=alt.X(
@@ -166,7 +175,9 @@ def recovered_tokens(tokens: pd.DataFrame) -> Layered:
         y=alt.Y("row:O", axis=None, scale=alt.Scale(paddingInner=0.12)),
         tooltip=["token:N", "recovered:N", "status:N", "candidates:Q"],
     )
-    colour = alt.Color("status:N", scale=scale, legend=alt.Legend(orient="bottom", title=None))
-    words = base.mark_text(color="#111111", fontSize=13).encode(text="words:N")
-    height = 38 * table["row"].nunique() + 70
-    return alt.layer(base.mark_rect().encode(color=colour), words).properties(height=height)
+    colour = alt.Color("status:N", scale=scale, legend=bottom_legend(STATUS))
+    cells = base.mark_rect().encode(color=colour)
+    row = 24 + LINE_HEIGHT * (1 + int(table["words"].str.count("\n").max()))
+    return alt.layer(cells, cell_words(base, alt.value("#000000"))).properties(
+        width=840, height=row * table["row"].nunique() + 70
+    )

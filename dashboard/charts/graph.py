@@ -6,7 +6,9 @@ import altair as alt
 import pandas as pd
 
 from dashboard.charts.style import MARKER, NEUTRAL, ROLES, Layered
+from dashboard.charts.text import PAGE_INK
 from dashboard.charts.transcoder import CLASS_COLOURS, class_colour
+from engine.analyses.transcoder.report import named_nodes
 
 COLOURS = CLASS_COLOURS | {
     "error": ROLES["second control"][0],
@@ -15,6 +17,7 @@ COLOURS = CLASS_COLOURS | {
 }
 SHAPES = {"feature": "circle", "error": "diamond", "token": "square", "logit": "square"}
 CAPTIONS: list[tuple[str, Any, int]] = [("token", "right", -9), ("logit", "left", 9)]
+CAPTIONS_ACROSS = 28  # As many slanted captions as fit side by side at a page width of 1280.
 EDGES_PER_NODE = 4
 USUAL_NODES = 80
 
@@ -23,7 +26,7 @@ def classed_nodes(nodes: pd.DataFrame, features: pd.DataFrame) -> pd.DataFrame:
     """`class` is a feature node's class, and any other node's kind."""
     columns = features[["layer", "feature", "class"]].astype({"class": str})
     own = nodes[nodes["kind"] == "feature"].merge(columns, on=["layer", "feature"])
-    return nodes.assign(
+    return named_nodes(nodes).assign(
         **{"class": nodes["node"].map(own.set_index("node")["class"]).fillna(nodes["kind"])}
     )
 
@@ -42,14 +45,14 @@ def graph_chart(
     links = links.assign(own=own)[own | (links.groupby("target").cumcount() < EDGES_PER_NODE)]
     links["size"] /= links.groupby("target")["size"].transform("max")
 
-    top, width = int(table["layer"].max()), float(table["x"].max()) + 0.8
+    top = int(table["layer"].max())
     names = f"datum.value < 0 ? 'tokens' : datum.value == {top} ? 'logits' : datum.value"
-    x = alt.X("x:Q", axis=None, scale=alt.Scale(domain=[-0.3, width], nice=False))
+    x = alt.X("x:Q", axis=None, scale=alt.Scale(domain=[-0.05, 1.05], nice=False))
     y = alt.Y(
         "layer:Q",
         title="Layer",
-        scale=alt.Scale(domain=[-2.2, top + 1.2], nice=False),
-        axis=alt.Axis(values=list(range(-1, top + 1)), labelExpr=names),
+        scale=alt.Scale(domain=[-1.4, top + 0.4], nice=False),
+        axis=alt.Axis(values=list(range(-1, top + 1)), labelExpr=names, labelOverlap=False),
     )
     lines = alt.Chart(links).mark_rule().encode(x, y, x2="x_to:Q", y2="layer_to:Q")
     lines = lines.encode(
@@ -61,7 +64,7 @@ def graph_chart(
     present = {name: colour for name, colour in COLOURS.items() if name in set(table["class"])}
     shapes = alt.Scale(domain=list(SHAPES), range=list(SHAPES.values()))
     marks = base.mark_point(filled=True, opacity=1, cursor="pointer").encode(
-        color=class_colour(present),
+        color=class_colour(present).legend(orient="bottom", title=None, columns=5),
         shape=alt.Shape("kind:N", scale=shapes, legend=None),
         size=alt.condition(
             alt.datum.node == (-1 if chosen is None else chosen), alt.value(330), alt.value(110)
@@ -76,22 +79,49 @@ def graph_chart(
     )
     words = [
         base.transform_filter(alt.datum.kind == kind)
-        .mark_text(color=NEUTRAL, angle=325, align=align, dx=shift, fontSize=12, limit=110)
+        .mark_text(color=PAGE_INK, angle=300, align=align, dx=shift, fontSize=12)
         .encode(text="words:N")
         for kind, align, shift in CAPTIONS
     ]
     picked = alt.selection_point("node", fields=["node"], toggle=False)
-    return alt.layer(lines, marks.add_params(picked), *words).properties(height=38 * top + 210)
+    return alt.layer(lines, marks.add_params(picked), *words).properties(
+        width=900, height=34 * top + 330
+    )
 
 
 def _placed(nodes: pd.DataFrame) -> pd.DataFrame:
-    """Each position's column is as wide as its fullest layer. Logits take twice the room."""
-    cells = nodes.groupby(["position", "layer"])
-    room = 1 + (nodes["kind"] == "logit")
-    slots = (cells["node"].transform("size") * room).groupby(nodes["position"]).max() + 1.5
-    starts = slots.cumsum() - slots
-    words = nodes["token"] + nodes["probability"].map(lambda p: f" {p:.0%}" if p > 0 else "")
+    """The nodes with a place `x` from 0 to 1, and with the `words` of their captions.
+
+    A position's column is as wide as its fullest layer, and leaves room for its caption. The logits
+    belong to the last position, and spread leftwards from it.
+    """
+    is_logit = nodes["kind"] == "logit"
+    body = nodes[~is_logit]
+    cells = body.groupby(["position", "layer"])
+    fullest = cells.size().groupby("position").max()
+    least = min(1 / CAPTIONS_ACROSS, 1 / len(fullest))
+    widths = least + (1 - least * len(fullest)) * fullest / fullest.sum()
+    starts = widths.cumsum() - widths
+    x = body["position"].map(starts) + body["position"].map(widths / fullest) * cells.cumcount()
+    logits = nodes[is_logit].sort_values("probability")
+    spread = pd.Series(range(len(logits)), logits.index) / max(len(logits), CAPTIONS_ACROSS / 2)
+    table = nodes.assign(x=pd.concat([x, 0.95 - spread]))
+
+    words = nodes["token"].map(lambda token: token if len(token) <= 24 else f"{token[:23]}…")
+    words = words.mask(is_logit, words + nodes["probability"].map(" {:.0%}".format))
+    table["words"] = words
+    table.loc[_crowded(table[table["kind"] == "token"]), "words"] = ""
     columns = ["node", "kind", "class", "layer", "position", "feature", "token", "influence"]
-    return nodes[columns].assign(
-        x=nodes["position"].map(starts) + cells.cumcount() * room, words=words
-    )
+    return table[[*columns, "x", "words"]]
+
+
+def _crowded(tokens: pd.DataFrame) -> list[Any]:
+    """The rows of a long prompt whose captions would run into those of more influential tokens."""
+    crowded = []
+    taken: list[float] = []
+    for row, x in tokens.sort_values("influence", ascending=False)["x"].items():
+        if any(abs(x - other) < 0.99 / CAPTIONS_ACROSS for other in taken):
+            crowded.append(row)
+        else:
+            taken.append(x)
+    return crowded

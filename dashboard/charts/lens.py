@@ -1,14 +1,19 @@
 """The charts of a lens run and of a prompt's trajectory."""
 
+from functools import partial
 from typing import Any
 
 import altair as alt
 import pandas as pd
 
-from dashboard.charts.style import HEAT, MARKER, Layered, ink, series, spread_scale
+from dashboard.charts.style import HEAT, LAYER_LABEL, MARKER, Layered, series, spread_scale
+from dashboard.charts.text import LINE_HEIGHT, cell_lines, cell_words, ink
+from engine.analyses.lens.report import named_cells
+from engine.core.characters import LOOSE_BYTE
 from engine.core.fields import layer_name
 
-TOKENS_SHOWN = 12
+TOKENS_SHOWN = 10
+CELL_WIDTH = 70  # Pixels for a cell's text, when that many share a page at a width of 1280.
 LENSES = {
     "tuned": ("Tuned lens", "result"),
     "logit": ("Logit lens", "control"),
@@ -26,7 +31,6 @@ CELL_METRICS = {
     "kl": METRICS["kl"],
     "rank": "Rank of the true next token",
 }
-LAYER_LABEL = "datum.value < 0 ? 'embed' : datum.value"
 
 
 def layer_chart(layers: pd.DataFrame, metric: str = "kl") -> Layered:
@@ -41,7 +45,7 @@ def layer_chart(layers: pd.DataFrame, metric: str = "kl") -> Layered:
     # The logit lens at the embedding can be ten times all the rest.
     scale: dict[str, Any] = {"title": METRICS[metric]}
     if metric in ("kl", "loss"):
-        scale = {"title": f"{METRICS[metric]}, log-like", **spread_scale(table["value"])}
+        scale = {"title": [METRICS[metric], "log-like scale"], **spread_scale(table["value"])}
     y = alt.Y("value:Q", **scale)
     main = base.transform_filter(alt.datum.lens != "untrained")
     bands = main.mark_area(opacity=0.25).encode(y=alt.Y("low:Q", **scale), y2="high:Q")
@@ -56,7 +60,7 @@ def layer_chart(layers: pd.DataFrame, metric: str = "kl") -> Layered:
         ],
     )
     lines = base.mark_line(strokeWidth=2.2).encode(y=y, strokeDash=dashes)
-    return alt.layer(bands, lines, points).properties(height=380)
+    return alt.layer(bands, lines, points).properties(height=400)
 
 
 def learning_curve(curve: pd.DataFrame) -> Layered:
@@ -76,34 +80,35 @@ def learning_curve(curve: pd.DataFrame) -> Layered:
             alt.Tooltip("kl:Q", title=title, format=".4f"),
         ],
     )
-    return alt.layer(base.mark_line(), base.mark_circle(size=55, opacity=1)).properties(height=380)
+    return alt.layer(base.mark_line(), base.mark_circle(size=55, opacity=1)).properties(height=400)
+
+
+def _cell_scale(values: pd.Series, metric: str) -> alt.Scale:
+    """Colours for a trajectory's cells, in which bright always means sure or close."""
+    if metric == "probability":
+        return alt.Scale(scheme=HEAT, domain=[0, 1])
+    if metric == "rank":
+        return alt.Scale(scheme=HEAT, domain=[1, max(10, values.max())], reverse=True, type="log")
+    return alt.Scale(scheme=HEAT, domain=[0, max(1e-6, values.max())], reverse=True)
 
 
 def trajectory_heat_map(cells: pd.DataFrame, tokens: pd.DataFrame, metric: str) -> Layered:
-    """One lens's top token at each layer and position. Bright always means sure or close."""
-    table = cells.merge(tokens[["position", "token", "settles"]], on="position")
-    table["column"] = (table["position"] + 1).astype(str) + " " + table["token"]
+    """One lens's top token in some cells. `tokens` has that lens's rows for the whole prompt."""
+    table = named_cells(cells, tokens).astype({"rank": float})
+    wrapped = partial(cell_lines, width=CELL_WIDTH)
+    table["column"] = (table["position"] + 1).astype(str) + " " + table["token"].map(wrapped)
     table["name"] = table["layer"].map(layer_name)
-    table["rank"] = table["rank"].astype(float)
-    table["short"] = table["top_token"].map(lambda text: text[:11] + "…" * (len(text) > 11))
-    low, high = (1, max(10, table["rank"].max())) if metric == "rank" else (0, 1)
-    if metric in ("kl", "entropy"):
-        high = max(table[metric].max(), 1e-6)
-    middle = (low * high) ** 0.5 if metric == "rank" else high / 2
-    table["brightness"] = (table[metric] - middle) * (1 if metric == "probability" else -1)
-    scale = alt.Scale(
-        scheme=HEAT,
-        domain=[low, high],
-        reverse=metric != "probability",
-        type="log" if metric == "rank" else "linear",
-    )
-    label = "slice(datum.value, indexof(datum.value, ' ') + 1)"
+    # Bytes that begin a character do not say which one. The tooltip has them.
+    words = table["top_token"].str.replace(f"({LOOSE_BYTE.pattern})+", "(part)", regex=True)
+    table["words"] = words.map(wrapped)
+    scale = _cell_scale(table[metric], metric)
+    label = "split(slice(datum.value, indexof(datum.value, ' ') + 1), '\\n')"
     base = alt.Chart(table).encode(
         x=alt.X(
             "column:N",
             title="Prompt token (each cell predicts the one after it)",
             sort=alt.EncodingSortField("position", op="min"),
-            axis=alt.Axis(labelAngle=0, labelExpr=label, labelLimit=85, labelFontWeight="bold"),
+            axis=alt.Axis(labelAngle=0, labelExpr=label, labelLimit=0, labelOverlap=False),
         ),
         y=alt.Y("layer:O", title="Layer", sort="descending", axis=alt.Axis(labelExpr=LAYER_LABEL)),
         tooltip=[
@@ -119,11 +124,11 @@ def trajectory_heat_map(cells: pd.DataFrame, tokens: pd.DataFrame, metric: str) 
     legend = alt.Legend(orient="bottom", titleLimit=300, gradientLength=260)
     colour = alt.Color(f"{metric}:Q", title=CELL_METRICS[metric], scale=scale, legend=legend)
     blank = base.mark_rect(color="#555555")  # The last token has no true next token to rank.
-    words = base.mark_text(fontSize=12).encode(text="short:N", color=ink("brightness", 0))
+    words = cell_words(base, ink(metric))
     settled = base.mark_rect(filled=False, stroke=MARKER, strokeWidth=2.5).transform_filter(
         alt.datum.layer == alt.datum.settles
     )
-    height = 25 * table["layer"].nunique() + 140
+    row = 11 + LINE_HEIGHT * (1 + int(table["words"].str.count("\n").max()))
     return alt.layer(blank, base.mark_rect().encode(color=colour), words, settled).properties(
-        height=height
+        width=820, height=row * table["layer"].nunique() + 170
     )

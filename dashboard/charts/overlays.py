@@ -1,42 +1,103 @@
-"""Several runs of one kind on one chart."""
+"""The headlines of several runs of one kind, on one chart."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import altair as alt
 import pandas as pd
 
-from dashboard.charts.style import PALETTE, Layered
+from dashboard.charts.style import LAYER_LABEL, NEUTRAL, PALETTE, Layered, spread_scale
+from dashboard.charts.text import wrapping
 
 Tables = Mapping[str, pd.DataFrame]
-DASHES = [[1, 0], [4, 3]]
+DASHES = [[1, 0], [5, 3], [1, 3]]
+SHAPES = ["circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-right"]
+SHIFT = 7  # Pixels sideways from one run's marks to the next's, so that equal curves both show.
 
 
 class Overlay(NamedTuple):
-    rows: Callable[[Tables], pd.DataFrame]  # Columns x, y and series.
-    x_title: str
-    y_title: str
-    series: tuple[str, str]  # The result, and its control.
-    log_x: bool
-    caption: str
+    """Which column of an analysis's headline is compared, and along what.
+
+    Along k, a run shows its `chosen` layer. Along the layers, it shows each series' largest k.
+    """
+
+    headline: Callable[[Tables], pd.DataFrame]
+    x: Literal["k", "layer"]
+    y: str
+    title: str  # Of y.
+    series: tuple[str, ...]  # The result first.
+    caption: str = ""
+    spread: bool = False  # Whether y spans orders of magnitude.
+    usual_runs: int = 1  # How many the overview starts with.
 
 
-def overlay_chart(overlay: Overlay, runs: dict[str, Tables]) -> Layered:
-    """`runs` are by the name to show."""
-    table = pd.concat(overlay.rows(tables).assign(run=name) for name, tables in runs.items())
-    table = table[table["series"].isin(overlay.series)][["run", "series", "x", "y"]]
-    scale = alt.Scale(type="log" if overlay.log_x else "linear", nice=False, zero=False, padding=12)
-    legend = alt.Legend(orient="bottom", title=None, labelLimit=500, direction="vertical")
-    base = alt.Chart(table).encode(
-        alt.X("x:Q", title=overlay.x_title, scale=scale).axis(
-            values=sorted(set(table["x"])), format="d"
-        ),
-        alt.Y("y:Q", title=overlay.y_title),
-        alt.Color("run:N", scale=alt.Scale(domain=list(runs), range=PALETTE), legend=legend),
+def overlay_rows(overlay: Overlay, runs: Mapping[str, Tables]) -> pd.DataFrame:
+    """A row per run, series and x. Several classes count as their mean."""
+    parts = []
+    for name, tables in runs.items():
+        rows = overlay.headline(tables)
+        rows = rows[rows["series"].isin(overlay.series)].dropna(subset=overlay.y)
+        if overlay.x == "k":
+            rows = rows[rows["chosen"]]
+        elif "k" in rows:
+            rows = rows[rows["k"] == rows.groupby("series")["k"].transform("max")]
+        means = rows.groupby(["series", overlay.x], as_index=False)[overlay.y].mean()
+        parts.append(means.assign(run=name)[["run", *means]])
+    return pd.concat(parts, ignore_index=True)
+
+
+def layer_axis(layers: pd.Series) -> alt.X:
+    """An axis with every layer between the first of these and the last."""
+    domain = list(range(layers.min(), layers.max() + 1))
+    axis = alt.Axis(labelExpr=LAYER_LABEL, labelAngle=0, labelOverlap=True, grid=True)
+    return alt.X("layer:O", title="Layer", scale=alt.Scale(domain=domain), axis=axis)
+
+
+def run_curves(
+    overlay: Overlay, rows: pd.DataFrame, x: alt.X, y_title: str | None, first_colour: int = 0
+) -> Layered:
+    """Each run in a colour and a shape of its own, and each series in its own dashes."""
+    names = list(rows["run"].unique())
+    numbers = range(first_colour, first_colour + len(names))
+    colours = alt.Scale(domain=names, range=[PALETTE[n % len(PALETTE)] for n in numbers])
+    shapes = alt.Scale(domain=names, range=[SHAPES[n % len(SHAPES)] for n in numbers])
+    present = [name for name in overlay.series if name in set(rows["series"])]
+    dashes = alt.Scale(domain=present, range=DASHES)
+    runs_legend = alt.Legend(orient="right", title=None, symbolLimit=0, **wrapping())
+    series_legend = alt.Legend(
+        orient="right",
+        title=None,
+        symbolStrokeColor=NEUTRAL,
+        symbolSize=500,
+        symbolStrokeWidth=2,
+        labelExpr="replace(datum.label, '_', ' ')",
     )
-    dashes = alt.Scale(domain=list(overlay.series), range=DASHES)
-    lines = base.mark_line().encode(alt.StrokeDash("series:N", scale=dashes, legend=legend))
-    tooltip = ["run:N", "series:N", "x:Q", alt.Tooltip("y:Q", format=".3f")]
-    return alt.layer(lines, base.mark_circle(opacity=1).encode(tooltip=tooltip)).properties(
-        height=440
+    axis = spread_scale(rows[overlay.y]) if overlay.spread else {}
+    shifts = {name: SHIFT * (n - (len(names) - 1) / 2) for n, name in enumerate(names)}
+    base = alt.Chart(rows.assign(shift=rows["run"].map(shifts))).encode(
+        x, alt.Y(f"{overlay.y}:Q", title=y_title, **axis)
     )
+    shift = alt.expr("datum.shift")
+    lines = base.mark_line(xOffset=shift, strokeWidth=1.8).encode(
+        alt.Stroke("run:N", scale=colours, legend=None),
+        alt.StrokeDash("series:N", scale=dashes, legend=series_legend),
+    )
+    points = base.mark_point(xOffset=shift, filled=True, opacity=1, size=60).encode(
+        alt.Fill("run:N", scale=colours, legend=runs_legend),
+        alt.Shape("run:N", scale=shapes, legend=runs_legend),
+        tooltip=["run:N", "series:N", overlay.x, alt.Tooltip(overlay.y, format=".3f")],
+    )
+    return alt.layer(lines, points)
+
+
+def overlay_chart(overlay: Overlay, runs: Mapping[str, Tables]) -> Layered:
+    """`runs` holds each run's tables, by the name to show."""
+    rows = overlay_rows(overlay, runs)
+    if overlay.x == "layer":
+        x = layer_axis(rows["layer"])
+    else:
+        scale = alt.Scale(type="log", nice=False, padding=SHIFT * len(runs))
+        axis = alt.Axis(values=sorted(set(rows["k"])), format="d")
+        x = alt.X("k:Q", title="k, log scale", scale=scale, axis=axis)
+    height = max(400, 60 * len(runs))  # The legend of long names needs room too.
+    return run_curves(overlay, rows, x, overlay.title).properties(height=height)

@@ -1,36 +1,30 @@
 """What each analysis found in one model, on one layer axis."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import altair as alt
 import pandas as pd
 
-from dashboard.charts.style import PALETTE
-from engine.core.fields import layer_name
+from dashboard.charts.overlays import Overlay, Tables, layer_axis, overlay_rows, run_curves
 
-SIZE = {"width": 720, "height": 130}
+CAPTION = (
+    "Layer l is the output of block l. Dashed lines are controls. Each run's marks are shifted "
+    "sideways a little, so that equal curves both show."
+)
 
 
-def overview_chart(panels: dict[str, pd.DataFrame]) -> alt.ConcatChart:
-    """Each panel's title, and its rows: layer, value, series and `control`, which is dashed."""
-    layers = sorted({layer for table in panels.values() for layer in table["layer"]})
-    names = list(map(layer_name, range(layers[0], layers[-1] + 1)))
-    x = alt.X("name:O", scale=alt.Scale(domain=names), axis=alt.Axis(labelAngle=0, grid=True))
+def overview_chart(panels: Mapping[Overlay, Mapping[str, Tables]]) -> alt.VConcatChart:
+    """A panel for each analysis, from its runs' tables by the name to show."""
+    rows = {overlay: overlay_rows(overlay, runs) for overlay, runs in panels.items()}
+    x = layer_axis(pd.concat(table["layer"] for table in rows.values()))
     charts = []
-    for n, (title, table) in enumerate(panels.items(), 1):
-        order = list(table.sort_values("control", kind="stable")["series"].unique())
-        legend = alt.Legend(title=None, labelLimit=260, symbolLimit=9)
-        base = alt.Chart(table.assign(name=table["layer"].map(layer_name), panel=title)).encode(
-            x.title("Layer" if n == len(panels) else None),
-            alt.Y(
-                "value:Q",
-                title=None,
-                scale=alt.Scale(type="sqrt" if "KL" in title else "linear"),
-                axis=alt.Axis(minExtent=34),
-            ),
-            alt.Color("series:N", scale=alt.Scale(domain=order, range=PALETTE), legend=legend),
-        )
-        dashes = alt.condition(alt.datum.control, alt.value([4, 3]), alt.value([1, 0]))
-        tooltip = ["series:N", "name:O", alt.Tooltip("value:Q", format=".3f")]
-        marks = base.mark_line().encode(strokeDash=dashes), base.mark_circle(size=45, opacity=1)
-        chart = alt.layer(marks[0], marks[1].encode(tooltip=tooltip))
-        charts.append(chart.properties(title=alt.Title(title, anchor="start"), **SIZE))
-    return alt.concat(*charts, columns=1).resolve_scale(color="independent")
+    colours_taken = 0
+    for overlay, table in rows.items():
+        chart = run_curves(overlay, table, x, None, colours_taken)
+        title = alt.Title(overlay.title, anchor="start", fontSize=13, offset=10)
+        height = max(130, 40 * len(panels[overlay]))
+        charts.append(chart.properties(title=title, width=600, height=height))
+        colours_taken += len(panels[overlay])
+    channels: Any = dict.fromkeys(("fill", "stroke", "shape", "strokeDash"), "independent")
+    return alt.vconcat(*charts).resolve_scale(**channels)

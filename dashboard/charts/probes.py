@@ -4,8 +4,9 @@ import altair as alt
 import pandas as pd
 
 from dashboard.charts.frontier import SUBSPACES
-from dashboard.charts.style import HEAT, MARKER, Layered, ink, series
-from engine.analyses.probes.report import BAND, curves
+from dashboard.charts.style import HEAT, MARKER, Layered, dot_colours, series
+from dashboard.charts.text import ink, names_axis, row_height
+from engine.analyses.probes.report import CONTROLS, METRICS, curves
 from engine.core.fields import layer_name
 
 ARMS = {
@@ -14,7 +15,6 @@ ARMS = {
     "random_coordinates": ("Random coordinates", "control"),
     "shuffled_labels": ("Shuffled labels", "second control"),
 }
-METRICS = {"f1": "F1", "roc_auc": "ROC-AUC", "average_precision": "Average precision"}
 K_TITLE = "k (coordinates used)"
 
 
@@ -60,12 +60,12 @@ def layer_heat_map(fits: pd.DataFrame, metric: str, layer: int, k: int) -> Layer
     """One label's probes by layer and k. A click sets the selection `cell`."""
     table = fits.query("arm == 'probe'")[["layer", "k", metric]].rename(columns={metric: "value"})
     table["name"] = table["layer"].map(layer_name)
-    low, high = table["value"].min(), table["value"].max()
-    low = min(low, high - 0.05)  # Differences too small to matter should not fill the scale.
+    high = table["value"].max()
+    low = min(table["value"].min(), high - 0.05)  # Tiny differences should not fill the scale.
     order = list(map(layer_name, sorted(set(table["layer"]), reverse=True)))
     base = alt.Chart(table).encode(
         x=alt.X("k:O", title=K_TITLE, axis=alt.Axis(labelAngle=0)),
-        y=alt.Y("name:O", title="Layer", sort=order),
+        y=alt.Y("name:O", title="Layer", sort=order, axis=alt.Axis(labelOverlap=False)),
         tooltip=[
             alt.Tooltip("name:O", title="Layer"),
             alt.Tooltip("k:O"),
@@ -77,32 +77,32 @@ def layer_heat_map(fits: pd.DataFrame, metric: str, layer: int, k: int) -> Layer
         color=alt.Color("value:Q", title=METRICS[metric], scale=scale)
     )
     numbers = base.mark_text(fontSize=11, cursor="pointer").encode(
-        text=alt.Text("value:Q", format=".2f"), color=ink("value", (low + high) / 2)
+        text=alt.Text("value:Q", format=".2f"), color=ink("value")
     )
     outline = base.mark_rect(filled=False, stroke=MARKER, strokeWidth=3).transform_filter(
         (alt.datum.layer == int(layer)) & (alt.datum.k == int(k))
     )
     cell = alt.selection_point("cell", fields=["layer", "k"], toggle=False)
-    height = max(400, 16 * len(order) + 60)
+    height = max(400, 16 * len(order) + 70)
     return alt.layer(cells.add_params(cell), numbers, outline).properties(height=height)
 
 
 def label_heat_map(fits: pd.DataFrame, layers: pd.DataFrame, metric: str, k: int) -> Layered:
     """Every label's probe by layer. A click sets the selection `cell`."""
-    place, at_k = ["label", "layer"], fits[fits["k"] == k]
-    ceilings = at_k[at_k["arm"].isin(["random_coordinates", "shuffled_labels"])]
-    ceilings = ceilings.groupby([*place, "arm"])[metric].quantile(BAND[1]).groupby(place).max()
-    table = at_k.query("arm == 'probe'")[[*place, metric]].rename(columns={metric: "value"})
-    table = table.merge(layers[[*place, "chosen"]]).join(ceilings.rename("controls"), on=place)
+    place = ["label", "layer"]
+    arms = curves(fits[fits["k"] == k], metric)
+    controls = arms[arms["arm"].isin(CONTROLS)].groupby(place)["high"].max().rename("controls")
+    table = arms.loc[arms["arm"] == "probe", [*place, "value"]]
+    table = table.merge(layers[[*place, "chosen"]]).join(controls, on=place)
     table["name"] = table["layer"].map(layer_name)
-    table["words"] = table["value"].map("{:.2f}".format)
+    table["words"] = table["value"].map("{:.2f}".format).str.removeprefix("0")
     table["words"] = table["words"].mask(
         table["value"] <= table["controls"], "(" + table["words"] + ")"
     )
     order = list(map(layer_name, sorted(set(table["layer"]))))
     base = alt.Chart(table).encode(
         x=alt.X("name:O", title="Layer", sort=order, axis=alt.Axis(labelAngle=0)),
-        y=alt.Y("label:N", title=None, sort=None, axis=alt.Axis(labelOverlap=False)),
+        y=alt.Y("label:N", title=None, sort=None, axis=names_axis()),
         tooltip=[
             "label:N",
             alt.Tooltip("value:Q", title=METRICS[metric], format=".3f"),
@@ -113,13 +113,15 @@ def label_heat_map(fits: pd.DataFrame, layers: pd.DataFrame, metric: str, k: int
     cells = base.mark_rect(cursor="pointer").encode(
         color=alt.Color("value:Q", title=METRICS[metric], scale=scale)
     )
-    numbers = base.mark_text(fontSize=11, cursor="pointer")
-    numbers = numbers.encode(text="words:N", color=ink("value", 0.5))
+    # In a deep model the numbers shrink with their cells, until only the tooltip has them.
+    size = alt.expr("bandwidth('x') < 20 ? 0 : min(11, bandwidth('x') / 2.5)")
+    numbers = base.mark_text(fontSize=size, cursor="pointer")
+    numbers = numbers.encode(text="words:N", color=ink("value"))
     outline = base.mark_rect(filled=False, stroke=MARKER, strokeWidth=2).transform_filter(
         "datum.chosen"
     )
     cell = alt.selection_point("cell", fields=place, toggle=False)
-    height = 22 * table["label"].nunique() + 80
+    height = max(160, row_height(table["label"], 24) * table["label"].nunique() + 80)
     return alt.layer(cells.add_params(cell), numbers, outline).properties(height=height)
 
 
@@ -134,10 +136,10 @@ def channel_chart(channels: pd.DataFrame) -> alt.Chart:
             alt.X(
                 "f1:Q", title="F1 of a dense probe on held-out rows", scale=alt.Scale(domain=[0, 1])
             ),
-            alt.Y("label:N", title=None, sort=None, axis=alt.Axis(grid=True, tickBand="extent")),
-            series("subspace", roles)[0].legend(orient="bottom", title=None),
+            alt.Y("label:N", title=None, sort=None, axis=names_axis(grid=True, tickBand="extent")),
+            dot_colours("subspace", roles),
             yOffset=alt.YOffset("subspace:N", sort=list(roles), scale=alt.Scale(paddingOuter=0.7)),
             tooltip=["subspace:N", "k:Q", alt.Tooltip("f1:Q", format=".3f")],
         )
-        .properties(height=56 * table["label"].nunique() + 110)
+        .properties(height=row_height(table["label"], 56) * table["label"].nunique() + 130)
     )

@@ -10,6 +10,8 @@ from typing import Any, Final
 import altair as alt
 import pandas as pd
 
+from dashboard.charts.text import bottom_legend
+
 ROLES = {
     "result": ("#2b8cd6", [1, 0]),
     "control": ("#e69f00", [5, 3]),
@@ -18,27 +20,20 @@ ROLES = {
     "rival": ("#8c8c8c", [7, 2, 2, 2]),
     "second rival": ("#d55e00", [12, 2]),
 }
-PALETTE = [colour for colour, _ in ROLES.values()] + [
-    "#56b4e9",
-    "#b3a700",
-]  # For users' own series.
+# For users' own classes and runs.
+PALETTE = ["#2b8cd6", "#e69f00", "#cc79a7", "#009e73", "#8c8c8c", "#d55e00", "#56b4e9", "#b3a700"]
 NEUTRAL = "#8c8c8c"
 MARKER = "#d55e00"  # What the reader has selected.
 Layered = alt.LayerChart | alt.FacetChart  # What `alt.layer` returns.
 HEAT: Final = "cividis"
+LAYER_LABEL = "datum.value < 0 ? 'embed' : datum.value"
 
 
 def series(field: str, roles: Mapping[str, str]) -> tuple[alt.Color, alt.StrokeDash]:
     """Colour and dashes for a field, from the role of each of its values."""
     colours, dashes = zip(*(ROLES[role] for role in roles.values()), strict=True)
-    legend = alt.Legend(
-        orient="bottom",
-        title=None,
-        symbolType="stroke",
-        symbolOpacity=1,
-        symbolSize=400,
-        labelLimit=260,
-        columns=3 if len(roles) > 4 else 0,
+    legend = bottom_legend(
+        roles, symbolType="stroke", symbolOpacity=1, symbolSize=400, symbolStrokeWidth=2.5
     )
     return (
         alt.Color(f"{field}:N", scale=alt.Scale(domain=list(roles), range=colours), legend=legend),
@@ -48,9 +43,9 @@ def series(field: str, roles: Mapping[str, str]) -> tuple[alt.Color, alt.StrokeD
     )
 
 
-def ink(field: str, midpoint: float) -> Any:
-    """Text that can be read on a heat-map cell."""
-    return alt.condition(alt.datum[field] > midpoint, alt.value("#111111"), alt.value("#ffffff"))
+def dot_colours(field: str, roles: Mapping[str, str]) -> alt.Color:
+    """The colours of `series`, with a legend for dots instead of lines."""
+    return series(field, roles)[0].legend(bottom_legend(roles, symbolOpacity=1))
 
 
 def spread_scale(values: pd.Series) -> dict[str, Any]:

@@ -8,15 +8,15 @@ import altair as alt
 import pandas as pd
 
 from dashboard.charts import frontier, transcoder
-from engine.analyses.privacy.report import USEFUL_KL
+from engine.analyses.privacy.report import USEFUL_KL, frontier_headline
 from engine.core.fields import layer_name
 
-PANEL = {"width": 290, "height": 220}
+PANEL = {"width": 230, "height": 190}
 Tables = Mapping[str, pd.DataFrame]
 
 
 def summary_figure(clt: Tables, threshold: float, releases: Tables | None) -> alt.ConcatChart:
-    """Twelve panels. A study that was not run leaves its own out."""
+    """Up to twelve lettered panels, at one threshold. `releases` are a frontier run's tables."""
     panels: dict[str, Any] = _frontier_panels(releases) if releases else {}
     panels |= transcoder.main_charts(clt, threshold)
     titled = [
@@ -24,17 +24,17 @@ def summary_figure(clt: Tables, threshold: float, releases: Tables | None) -> al
         for letter, (title, chart) in zip(ascii_lowercase, panels.items(), strict=False)
     ]
     channels: Any = dict.fromkeys(("color", "shape", "strokeDash"), "independent")
-    return alt.concat(*titled, columns=4, spacing=30).resolve_scale(**channels)
+    return alt.concat(*titled, columns=3, spacing=30).resolve_scale(**channels)
 
 
 def _frontier_panels(tables: Tables) -> dict[str, Any]:
-    points, spectrum = tables["frontier_points"], tables["frontier_spectrum"]
-    layer = points["layer"].min()
-    points, where = points[points["layer"] == layer], f"layer {layer_name(layer)}"
-    quiet = points[(points["noise"] == 0) & (points["bits"] == points["bits"].max())]
+    headline = frontier_headline(tables).query("chosen")
+    layer = headline["layer"].iloc[0]
+    points = tables["frontier_points"].query("layer == @layer")
+    spectrum = tables["frontier_spectrum"].query("layer == @layer")
     return {
-        f"Gradient energy, {where}": frontier.spectrum_chart(spectrum[spectrum["layer"] == layer]),
-        "Utility against k": frontier.against_k(quiet, "kl"),
-        "Margin against k": frontier.against_k(quiet, "margin_fraction"),
+        f"Gradient energy, layer {layer_name(layer)}": frontier.spectrum_chart(spectrum),
+        "Utility against k": frontier.against_k(headline, "kl"),
+        "Margin against k": frontier.against_k(headline, "margin_fraction"),
         "The frontier": frontier.frontier_chart(points, "kl", "recovery", USEFUL_KL),
     }

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from dashboard.charts.style import MARKER, NEUTRAL, ROLES, Layered, series, spread_scale
-from engine.analyses.transcoder.report import CLASSES
+from dashboard.charts.text import bottom_legend
+from engine.analyses.transcoder.report import CLASSES, classed_features, own_threshold
 
-HEIGHT = 320
+HEIGHT = 350
 CLASS_COLOURS = dict(
     zip(CLASSES, (ROLES["result"][0], ROLES["control"][0], "#b5b5b5", "#5c5c5c"), strict=True)
 )
@@ -23,7 +24,7 @@ SCORE_BINS = 40
 
 def class_colour(colours: dict[str, str] = CLASS_COLOURS, field: str = "class") -> alt.Color:
     scale = alt.Scale(domain=list(colours), range=list(colours.values()))
-    return alt.Color(f"{field}:N", scale=scale, legend=alt.Legend(orient="bottom", title=None))
+    return alt.Color(f"{field}:N", scale=scale, legend=bottom_legend(colours))
 
 
 def _lines(table: pd.DataFrame, roles: dict[str, str], **encoding: Any) -> list[alt.Chart]:
@@ -66,7 +67,8 @@ def replacement_chart(replacements: pd.DataFrame) -> Layered:
 def learning_curve(curve: pd.DataFrame) -> Layered:
     table = curve.groupby("tokens", as_index=False)["nmse"].agg(["mean", "min", "max"])
     x = alt.X("tokens:Q", title="Training tokens seen", axis=alt.Axis(format="~s", tickCount=6))
-    base, title = alt.Chart(table).encode(x=x), "Normalised MSE on validation text"
+    base = alt.Chart(table).encode(x=x)
+    title = "Normalised MSE on validation text"
     colour = ROLES["result"][0]
     return alt.layer(
         base.mark_area(opacity=0.2, color=colour).encode(alt.Y("min:Q", title=title), y2="max:Q"),
@@ -85,7 +87,7 @@ def class_shares(features: pd.DataFrame) -> alt.Chart:
     return bars.encode(
         LAYER,
         y,
-        class_colour().legend(orient="bottom", title=None, columns=2),
+        class_colour(),
         order="order:Q",
         tooltip=tooltip,
     ).properties(height=HEIGHT)
@@ -97,8 +99,9 @@ def _measured_scores(features: pd.DataFrame) -> np.ndarray:
 
 
 def _score_steps(scores: np.ndarray, threshold: float) -> np.ndarray:
-    ends = np.quantile(scores, [0.001, 0.999]) if len(scores) else [threshold] * 2
-    low, high = min(ends[0], threshold / 1.5), max(ends[1], threshold * 1.5)
+    ends = np.quantile(scores, [0.001, 0.999]) if len(scores) else [threshold, threshold]
+    low = min(ends[0], threshold / 1.5)
+    high = max(ends[1], threshold * 1.5)
     return np.geomspace(max(low, high * 1e-6), high, SCORE_BINS + 1)
 
 
@@ -141,13 +144,14 @@ def score_histogram(features: pd.DataFrame, threshold: float) -> Layered:
 
 
 def ablation_chart(ablations: pd.DataFrame) -> Layered:
-    table = ablations[["ablated", "features", "active", "kl", "kl_low", "kl_high"]].assign(
-        group=[
-            f"{'All ' * row.whole}{row.features:,} {row.ablated}" for row in ablations.itertuples()
-        ]
-    )
+    """The KL when a group of features is ablated, with its 95% interval."""
+    table = ablations[["ablated", "features", "active", "kl", "kl_low", "kl_high"]]
+    groups = table["features"].map("{:,} ".format).astype(str) + table["ablated"]
+    table = table.assign(group=groups.mask(ablations["whole"], "All " + groups))
     colours = {name: CLASS_COLOURS[name] for name in CLASSES[:2]} | {"random": NEUTRAL}
-    base = alt.Chart(table).encode(y=alt.Y("group:N", title=None, sort=None))
+    base = alt.Chart(table).encode(
+        y=alt.Y("group:N", title=None, sort=None, axis=alt.Axis(labelLimit=0))
+    )
     title = "KL to the intact model (nats)"
     bars = base.mark_bar().encode(
         alt.X("kl:Q", title=title), class_colour(colours, "ablated").legend(None), _tooltips(table)
@@ -209,8 +213,12 @@ def distance_chart(pairs: pd.DataFrame) -> alt.Chart:
 
 
 def main_charts(tables: Mapping[str, pd.DataFrame], threshold: float) -> dict[str, Any]:
-    features = tables["clt_features"]
-    return {
+    """A run's chief charts by title, all at one threshold.
+
+    Groups were ablated at the run's own threshold, so another one leaves that chart out.
+    """
+    features = classed_features(tables, threshold)
+    charts = {
         "Reconstruction error": error_chart(tables["clt_layers"]),
         "Feature classes": class_shares(features),
         "Scores": score_histogram(features, threshold),
@@ -220,3 +228,6 @@ def main_charts(tables: Mapping[str, pd.DataFrame], threshold: float) -> dict[st
         "Margins of the codes": margin_chart(of_scope(tables["clt_prefix_margins"], "layer")),
         "Pairwise distances": distance_chart(of_scope(tables["clt_pairs"], "layer")),
     }
+    if threshold != own_threshold(tables):
+        del charts["Ablating groups"]
+    return charts

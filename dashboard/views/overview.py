@@ -1,20 +1,11 @@
 """The Overview page: all that the store knows about one model, layer by layer."""
 
-import pandas as pd
 import streamlit as st
 
-from dashboard.charts.overview import overview_chart
+from dashboard.charts.overview import CAPTION, overview_chart
 from dashboard.views import PAGES
 from dashboard.widgets.figures import figure
-from dashboard.widgets.run_page import run_titles, stored_runs
-from engine.store import queries
-
-
-@st.cache_data(show_spinner=False, max_entries=40)
-def _rows(kind: str, run_ids: list[str]) -> pd.DataFrame:
-    return queries.query(PAGES[kind].overview.sql, [run_ids]).sort_values(
-        ["run_id", "part", "layer"]
-    )
+from dashboard.widgets.run_page import load_run, run_titles, stored_runs
 
 
 def page() -> None:
@@ -33,7 +24,6 @@ def page() -> None:
         runs["weights"] == picker.selectbox("Model", models, format_func=models.__getitem__)
     ]
     titles, own = run_titles(runs), runs.set_index("run_id")
-    short = own["name"].where(own["name"] != "", own["data"].str[:24])
     panels, missing = {}, []
     with st.expander("Runs shown"):
         for kind, shown in PAGES.items():
@@ -41,17 +31,12 @@ def page() -> None:
             chosen = st.multiselect(
                 shown.title, options, options[: shown.overview.usual_runs], titles.__getitem__
             )
-            if chosen and len(rows := _rows(kind, chosen)):
-                names = short[chosen].mask(
-                    short[chosen].duplicated(keep=False), pd.Series(chosen, chosen)
-                )
-                prefix = rows["run_id"].map(names) + ": " if len(chosen) > 1 else ""
-                panels[shown.overview.title] = rows.assign(series=prefix + rows["part"])
+            if chosen:
+                panels[shown.overview] = {titles[run]: load_run(run, kind).tables for run in chosen}
             else:
                 missing.append(shown.title)
     if panels:
-        caption = "Layer l is the output of block l. Dashed lines are controls."
-        figure(overview_chart(panels), "Model overview", caption, width="content")
+        figure(overview_chart(panels), "Model overview", CAPTION)
     if missing:
         st.info(f"Not shown for this model: {', '.join(missing)}. Start those in the sidebar.")
 

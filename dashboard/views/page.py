@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -10,12 +10,6 @@ from dashboard.charts.overlays import Overlay
 
 Tables = Mapping[str, pd.DataFrame]
 Charts = Iterator[tuple[str, Any]]  # Each is a title and an Altair chart.
-
-
-class OverviewPanel(NamedTuple):
-    title: str
-    sql: str  # Gives layer, value, part and control for the runs in its parameter.
-    usual_runs: int = 1
 
 
 @dataclass(frozen=True)
@@ -31,5 +25,6 @@ class AnalysisPage:
     draw: Callable[[Any], None]  # Draws the results of a `Run`.
     preview: Callable[[Any], None]  # Shows the text of a `Form` as the engine reads it.
     charts: dict[str, Callable[[Tables], Charts]]  # For reports: its kind and its follow-ups'.
-    overlay: Overlay
-    overview: OverviewPanel
+    overlay: Overlay  # Compares runs on the Runs page.
+    overview: Overlay  # Its panel on the Overview page, along the layers.
+    picture: tuple[str, str]  # For Home: an example run, and the title of one of its charts.

@@ -1,12 +1,14 @@
 """Drawing a chart on a page, with its downloads."""
 
-import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import streamlit as st
 
 from dashboard.charts import files
+from dashboard.charts.files import Selection
+from dashboard.charts.text import PAGE_INK
 
 FORMATS: dict[str, tuple[Any, str]] = {
     "SVG": (files.svg, "image/svg+xml"),
@@ -16,37 +18,48 @@ FORMATS: dict[str, tuple[Any, str]] = {
 }
 
 
-def figure(chart: Any, title: str, caption: str = "", **options: Any) -> None:
-    """`title` and `caption` are Markdown, so they hold no text of the user's."""
-    heading(chart, title)
+def figure(
+    chart: Any, title: str, caption: str = "", selection: Selection | None = None, **options: Any
+) -> None:
+    """A chart under its title. `title` and `caption` are Markdown, and hold no text of the user's.
+
+    `selection` may: it says which run, class and so on the chart shows, in a saved file.
+    """
+    heading(chart, title, selection)
+    ink = {"labelColor": PAGE_INK, "titleColor": PAGE_INK}  # Streamlit's grey is too faint.
+    themed = chart.configure_axis(labelPadding=6, titlePadding=10, **ink).configure_legend(**ink)
     # Streamlit's theme would pull the first row's label off the middle of its row.
-    st.altair_chart(chart.configure_axisYBand(labelFlush=False), alt=title, **options)
+    st.altair_chart(themed.configure_axisYBand(labelFlush=False), alt=title, **options)
     if caption:
         st.caption(caption)
 
 
-def heading(chart: Any, title: str) -> None:
+def heading(chart: Any, title: str, selection: Selection | None = None) -> None:
     """A chart's title, and its menu of downloads."""
-    name = re.sub(r"\W+", "-", title.lower()).strip("-")
+    name = files.file_name(title, selection or {})
+
+    def saved(write: Callable[[Any], str | bytes]) -> str | bytes:
+        return write(files.titled(chart, title, selection or {}))
+
     with st.container(horizontal=True, vertical_alignment="center"):
         st.markdown(f"**{title}**", width="content")
         with st.popover("Save", icon=":material/download:", type="tertiary"):
             for label, (write, mime) in FORMATS.items():
                 st.download_button(
                     label,
-                    partial(write, chart),  # Made only when it is asked for.
+                    partial(saved, write),  # Made only when it is asked for.
                     f"{name}.{label.lower()}",
                     mime,
-                    key=f"save-{name}-{label}",
+                    key=f"save-{title}-{label}",
                     on_click="ignore",
                     width="stretch",
                 )
 
 
-def figure_grid(panels: list[tuple[Any, str, str]], per_row: int = 2) -> None:
-    """Each panel is a chart, its title and its caption."""
-    for first in range(0, len(panels), per_row):
-        row = zip(st.columns(per_row, gap="medium"), panels[first : first + per_row], strict=False)
-        for column, panel in row:
+def figure_grid(panels: list[tuple[Any, str, str]], selection: Selection | None = None) -> None:
+    """Charts in two columns. Each panel is a chart, its title and its caption."""
+    for first in range(0, len(panels), 2):
+        row = zip(st.columns(2, gap="medium"), panels[first : first + 2], strict=False)
+        for column, (chart, title, caption) in row:
             with column:
-                figure(*panel)
+                figure(chart, title, caption, selection)

@@ -1,44 +1,33 @@
 """Users' tokens, shaded by activation. Each is escaped, so that it stays text."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from html import escape
+from itertools import groupby
 
 import streamlit as st
 
-BYTES = re.compile(r"(\\x[89a-f][0-9a-f])+")
+from engine.core.characters import characters
+
 LINE = (
     '<div class="highlighted" style="white-space:pre-wrap;overflow-wrap:anywhere;margin:0 0 .45em">'
-    '<span style="opacity:.6;font-size:.85em">{}&ensp;</span>{}</div>'
+    '<span style="opacity:.8;font-size:.85em">{}&ensp;</span>{}</div>'
 )
 TOKEN = '<span style="background:rgba(230,159,0,{:.2f});border-radius:3px">{}</span>'
+FULL_SHADE = 0.6  # The most at which a dark theme's white text keeps a contrast of 4.5:1.
 
 
 def highlighted(lines: Sequence[tuple[str, Sequence[str], Sequence[float]]]) -> None:
     """Each line is a remark, its tokens, and each token's strength from 0 to 1."""
+    html = [
+        LINE.format(escape(remark), _shaded(tokens, levels)) for remark, tokens, levels in lines
+    ]
+    st.html("".join(html))
+
+
+def _shaded(tokens: Sequence[str], strengths: Sequence[float]) -> str:
+    """Tokens as HTML. A character that several of them share is as strong as the strongest."""
     html = ""
-    for remark, tokens, strengths in lines:
-        pairs = [
-            (escape(text.replace("␣", " ")), level) for text, level in _whole(tokens, strengths)
-        ]
-        spans = (TOKEN.format(0.8 * level, text) if level > 0 else text for text, level in pairs)
-        html += LINE.format(escape(remark), "".join(spans))
-    st.html(html)
-
-
-def _whole(tokens: Sequence[str], strengths: Sequence[float]) -> Iterator[tuple[str, float]]:
-    """Tokens that split a character between them are shown as one, as strong as the strongest."""
-    pending, level = "", 0.0
-    for token, strength in zip(tokens, strengths, strict=True):
-        if pending and not BYTES.match(token):
-            yield pending, level
-            pending, level = "", 0.0
-        pending, level = BYTES.sub(_decoded, pending + token), max(level, strength)
-        if not BYTES.fullmatch(pending[-4:]):
-            yield pending, level
-            pending, level = "", 0.0
-    yield pending, level
-
-
-def _decoded(found: re.Match) -> str:
-    return bytes.fromhex(found[0].replace(r"\x", "")).decode(errors="backslashreplace")
+    for level, same in groupby(characters(tokens), lambda c: max(strengths[n] for n in c.tokens)):
+        text = escape("".join(character.text for character in same).replace("␣", " "))
+        html += TOKEN.format(FULL_SHADE * level, text) if level > 0 else text
+    return html

@@ -1,11 +1,20 @@
 """The Lens page, as navigation, the sidebar, comparisons and reports know it."""
 
-import pandas as pd
-
 from dashboard.charts import lens
 from dashboard.charts.overlays import Overlay
-from dashboard.views.page import AnalysisPage, Charts, OverviewPanel, Tables
+from dashboard.views.page import AnalysisPage, Charts, Tables
+from engine.analyses.lens.report import lens_headline
 from engine.core.analysis import Deferred
+
+KL_BY_LAYER = Overlay(
+    lens_headline,
+    x="layer",
+    y="kl",
+    title="Lens KL to the final output (nats), log-like scale",
+    series=("tuned", "logit"),
+    caption="The logit lens is the control.",
+    spread=True,
+)
 
 
 def _run_charts(tables: Tables) -> Charts:
@@ -20,11 +29,7 @@ def _trajectory_charts(tables: Tables) -> Charts:
     for name, cells in tables["trajectory_cells"].groupby("lens"):
         last = cells[cells["position"] > cells["position"].max() - lens.TOKENS_SHOWN]
         chart = lens.trajectory_heat_map(last, tokens[tokens["lens"] == name], "probability")
-        yield f"Top tokens of the {name} lens", chart.properties(width=900)
-
-
-def _overlay_rows(tables: Tables) -> pd.DataFrame:
-    return tables["lens_layers"].rename(columns={"layer": "x", "kl": "y", "lens": "series"})
+        yield f"Top tokens of the {name} lens", chart
 
 
 LENS = AnalysisPage(
@@ -38,19 +43,7 @@ LENS = AnalysisPage(
     draw=Deferred("dashboard.views.lens.results:draw"),
     preview=Deferred("dashboard.sidebar.previews:corpus_preview"),
     charts={"lens": _run_charts, "trajectory": _trajectory_charts},
-    overlay=Overlay(
-        _overlay_rows,
-        "Layer",
-        "KL to the final output (nats)",
-        ("tuned", "logit"),
-        False,
-        "Layer -1 is the embedding.",
-    ),
-    overview=OverviewPanel(
-        "Lens KL to the final output (nats), square-root scale",
-        """
-        SELECT run_id, layer, kl AS value, lens = 'logit' AS control, lens AS part
-        FROM lens_layers WHERE run_id = ANY(?) AND lens <> 'untrained'
-        """,
-    ),
+    overlay=KL_BY_LAYER,
+    overview=KL_BY_LAYER,
+    picture=("example-trajectory", "Top tokens of the tuned lens"),
 )

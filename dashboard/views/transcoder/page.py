@@ -1,19 +1,15 @@
 """The Transcoder page, as navigation, the sidebar, comparisons and reports know it."""
 
-import json
-
-import pandas as pd
-
 from dashboard.charts import graph, transcoder
 from dashboard.charts.overlays import Overlay
-from dashboard.views.page import AnalysisPage, Charts, OverviewPanel, Tables
+from dashboard.views.page import AnalysisPage, Charts, Tables
+from engine.analyses.transcoder.report import clt_headline, own_threshold
 from engine.core.analysis import Deferred
 from engine.store import queries
 
 
 def _run_charts(tables: Tables) -> Charts:
-    threshold = json.loads(tables["runs"]["config"].item())["threshold"]
-    yield from transcoder.main_charts(tables, threshold).items()
+    yield from transcoder.main_charts(tables, own_threshold(tables)).items()
     yield "Replacing one MLP", transcoder.replacement_chart(tables["clt_replacements"])
     yield (
         "Hamming distances",
@@ -29,12 +25,7 @@ def _graph_charts(tables: Tables) -> Charts:
     chart = graph.graph_chart(
         graph.classed_nodes(tables["graph_nodes"], features), tables["graph_edges"]
     )
-    yield "Attribution graph", chart.properties(width=1000)
-
-
-def _overlay_rows(tables: Tables) -> pd.DataFrame:
-    own = tables["clt_layers"].rename(columns={"layer": "x", "nmse": "y"})
-    return pd.concat([own.assign(series="transcoder"), own.assign(series="mean", y=1.0)])
+    yield "Attribution graph", chart
 
 
 TRANSCODER = AnalysisPage(
@@ -49,20 +40,19 @@ TRANSCODER = AnalysisPage(
     preview=Deferred("dashboard.sidebar.previews:corpus_preview"),
     charts={"clt": _run_charts, "graph": _graph_charts},
     overlay=Overlay(
-        _overlay_rows,
-        "Layer",
-        "Normalised MSE on held-out text",
-        ("transcoder", "mean"),
-        False,
-        "Errors compare only at equal numbers of active features.",
+        clt_headline,
+        x="layer",
+        y="nmse",
+        title="Normalised MSE on held-out text",
+        series=("transcoder", "mean"),
+        caption="Errors compare only at equal numbers of active features.",
     ),
-    overview=OverviewPanel(
-        "Backbone share of the measured features, at each run's threshold",
-        """
-        SELECT run_id, layer, avg((class = 'backbone')::INT) AS value, false AS control,
-            'backbone' AS part
-        FROM clt_features WHERE run_id = ANY(?) AND class IN ('backbone', 'scaffold')
-        GROUP BY run_id, layer
-        """,
+    overview=Overlay(
+        clt_headline,
+        x="layer",
+        y="backbone",
+        title="Backbone share of the measured features, at each run's threshold",
+        series=("transcoder",),
     ),
+    picture=("example-graph", "Attribution graph"),
 )

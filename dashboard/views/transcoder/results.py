@@ -87,7 +87,7 @@ def _quality(run: Run) -> None:
     if len(run.tables["clt_curve"]):
         caption = "The mean over layers, in a band from the best layer to the worst."
         panels.append((charts.learning_curve(run.tables["clt_curve"]), "Learning curve", caption))
-    figure_grid(panels, len(panels))
+    figure_grid(panels)
     costs = run.tables["clt_replacements"].dropna(subset="layer")
     wide = costs.pivot(index="layer", columns="replacement", values=["kl", "loss"])
     wide.columns = [f"{metric}, by {replacement}" for metric, replacement in wide.columns]
@@ -128,7 +128,7 @@ def _classes(run: Run, features: pd.DataFrame, threshold: float) -> None:
             "A sample of features; on the dashed line the score is the real change in loss.",
         ),
     ]
-    figure_grid(panels, 3)
+    figure_grid(panels)
 
 
 def _codes(run: Run) -> None:
@@ -153,7 +153,7 @@ def _codes(run: Run) -> None:
         (charts.hamming_chart(pairs), "Hamming distances", "Between two positions' supports."),
         (charts.distance_chart(pairs), "Support against amplitude", "A dot is a sampled pair."),
     ]
-    figure_grid(panels, 3)
+    figure_grid(panels)
     st.dataframe(margins.drop(columns=["run_id", "scope"]).round(3), hide_index=True)
     if len(collisions):
         st.markdown("**Positions that share a support**")

@@ -15,7 +15,7 @@ def lens_headline(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Each layer's metrics for the tuned lens, and for the logit lens as its control."""
     layers = tables["lens_layers"].rename(columns={"lens": "series"})
     layers = layers[layers["series"].isin(["tuned", "logit"])]
-    return layers[["series", "layer", *METRICS]].assign(control=layers["series"] == "logit")
+    return layers[["series", "layer", *METRICS]]
 
 
 def lens_finding(tables: Mapping[str, pd.DataFrame]) -> str:

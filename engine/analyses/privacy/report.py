@@ -41,14 +41,19 @@ def subspace_curves(points: pd.DataFrame) -> pd.DataFrame:
             column = f"{metric}_{end}"
             summaries[column] = (column if column in points else metric, extreme)
     quiet = points[points["noise"] == 0]
-    return quiet.groupby(["layer", "bits", "subspace", "k"], as_index=False).agg(**summaries)
+    return quiet.groupby(["layer", "bits", "noise", "subspace", "k"], as_index=False).agg(
+        **summaries
+    )
 
 
 def frontier_headline(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """Each subspace's utility and leakage by layer and k, at the most bits and without noise."""
+    """Each subspace's utility and leakage by layer and k, at the most bits and without noise.
+
+    `chosen` marks the run's first layer.
+    """
     curves = subspace_curves(tables["frontier_points"])
     curves = curves[curves["bits"] == curves["bits"].max()]
-    return curves.assign(series=curves["subspace"], control=curves["subspace"] == "random")
+    return curves.assign(series=curves["subspace"], chosen=curves["layer"] == curves["layer"].min())
 
 
 def frontier_finding(tables: Mapping[str, pd.DataFrame], most_kl: float = USEFUL_KL) -> str:

@@ -39,8 +39,7 @@ def curves(fits: pd.DataFrame, metric: str = "f1") -> pd.DataFrame:
 def probe_headline(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Held-out F1 per label, layer, arm and k. `chosen` marks the layer chosen on training rows."""
     table = curves(tables["probe_fits"]).rename(columns={"arm": "series", "value": "f1"})
-    table = table.merge(tables["probe_layers"][["label", "layer", "chosen"]])
-    return table.assign(control=table["series"].isin(CONTROLS))
+    return table.merge(tables["probe_layers"][["label", "layer", "chosen"]])
 
 
 def probe_finding(

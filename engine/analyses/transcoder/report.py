@@ -76,10 +76,8 @@ def clt_headline(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     kl = alone.pivot(index="layer", columns="replacement", values="kl")
     scaffold = tables["clt_features"].groupby("layer")["class"].agg(scaffold_share).astype(float)
     layers = tables["clt_layers"].set_index("layer")[["active", "dead", "nmse"]]
-    own = layers.assign(
-        series="transcoder", control=False, kl=kl["clt"], scaffold=scaffold, backbone=1 - scaffold
-    )
-    mean = layers[[]].assign(series="mean", control=True, kl=kl["mean"], nmse=1.0)
+    own = layers.assign(series="transcoder", kl=kl["clt"], scaffold=scaffold, backbone=1 - scaffold)
+    mean = layers[[]].assign(series="mean", kl=kl["mean"], nmse=1.0)
     return pd.concat([own, mean]).reset_index()
 
 
