@@ -39,10 +39,11 @@ def mean_and_interval(values: Tensor, documents: Tensor, seed: int) -> Float[Ten
 
 
 def wilson_interval(share: Any, n: int) -> tuple[Any, Any]:
-    """For a share of n trials. Unlike resampling, it has a width at 0% and at 100%."""
-    middle, spread = (
-        share + Z**2 / (2 * n),
-        Z * (share * (1 - share) / n + (Z / (2 * n)) ** 2) ** 0.5,
-    )
-    low, high = ((middle + sign * spread) / (1 + Z**2 / n) for sign in (-1, 1))
-    return low.clip(0, 1), high.clip(0, 1)
+    """Wilson's interval for a share of n trials. It has a width at 0% and at 100% too.
+
+    SciPy's takes only whole counts, and a trial here may be a mean over draws of noise.
+    """
+    middle = share + Z**2 / (2 * n)
+    spread = Z * (share * (1 - share) / n + (Z / (2 * n)) ** 2) ** 0.5
+    scale = 1 + Z**2 / n
+    return ((middle - spread) / scale).clip(0, 1), ((middle + spread) / scale).clip(0, 1)

@@ -18,12 +18,12 @@ import torch
 
 from engine.analyses.lens.metrics import mean_kl
 from engine.analyses.lens.objective import Objective
-from engine.analyses.lens.ridge import damped_inverse, regress
 from engine.analyses.lens.translators import States, Translators
 from engine.core.progress import Progress
 from engine.model.head import Head
 from engine.numerics.divergence import Decode
 from engine.numerics.kernels import linear
+from engine.numerics.moments import Moments, damped_inverse, damping_of
 
 BATCH_TOKENS = 256
 RATE = 0.15
@@ -63,15 +63,13 @@ def fit_translators(
                 best.weight[layer] = translators.weight[layer]
                 best.bias[layer] = translators.bias[layer]
 
-    def first_shards() -> Iterator[States]:
-        for index in range(min(len(shards), RIDGE_SHARDS)):
-            yield shards[index]
-            progress.advance()
-
     progress.stage("Reading hidden states", min(len(shards), RIDGE_SHARDS))
     validate("identity", 0, best)
-    start = regress(first_shards(), scale_free=isinstance(head, Head))
-    weight, offset, mean = start.weight, start.offset, start.mean
+    moments = _moments(shards, isinstance(head, Head), progress)
+    # The penalty is that of one more token per coordinate, so it fades as the text grows.
+    weight = torch.stack([m.ridge(damping_of(m.covariance, width / m.count)) for m in moments])
+    offset = torch.stack([m.target_mean for m in moments])
+    mean = torch.stack([m.mean for m in moments])
 
     def current() -> Translators:
         return Translators(weight, offset - (weight @ mean[..., None])[..., 0])
@@ -89,9 +87,10 @@ def fit_translators(
         for layer, rows in enumerate(batch[:-1] - mean[:, None]):
             drawn = objective.drawn_gradient(linear(rows, weight[layer], offset[layer])).T
             fisher[layer] += linear(drawn, drawn) / (FISHER_BATCHES * len(rows))
-    by_output = [damped_inverse(matrix, DAMPING_PER_WIDTH * width) for matrix in fisher]
-    by_input = [damped_inverse(matrix, DAMPING_PER_WIDTH * width) for matrix in start.covariance]
-    del fisher, start
+    damping = DAMPING_PER_WIDTH * width
+    by_output = [damped_inverse(matrix, damping).to(weight) for matrix in fisher]
+    by_input = [damped_inverse(m.covariance, damping).to(weight) for m in moments]
+    del fisher, moments
 
     every, seen = math.ceil(max(n_steps / CURVE_POINTS, 64)), 0
     for step, batch in enumerate(islice(_batches(shards, generator), n_steps), 1):
@@ -107,6 +106,24 @@ def fit_translators(
             validate("descent", seen, current())
         progress.advance()
     return Fit(best, curve)
+
+
+def _moments(shards: Sequence[States], scale_free: bool, progress: Progress) -> list[Moments]:
+    """For each layer before the last, the moments of its states with the head's input as target.
+
+    With a `scale_free` head, the targets are first brought to one length, which it cannot see.
+    """
+    moments: list[Moments] = []
+    for index in range(min(len(shards), RIDGE_SHARDS)):
+        *layers, target = shards[index]
+        if not moments:
+            moments, length = [Moments() for _ in layers], target.norm(dim=-1).mean()
+        if scale_free:
+            target = torch.nn.functional.normalize(target, dim=-1) * length
+        for own, rows in zip(moments, layers, strict=True):
+            own.add(rows, target)
+        progress.advance()
+    return moments
 
 
 def _batches(shards: Sequence[States], generator: torch.Generator) -> Iterator[States]:

@@ -16,19 +16,13 @@ from engine.core.cache import content_key
 from engine.core.outcome import Context
 from engine.model.model import Model
 from engine.model.passes import states_and_gradients
+from engine.numerics.moments import Matrix, Moments, Spectrum
 
 BATCH_TOKENS = 1024
-Matrix = Float[Tensor, "width width"]
 
 
 def model_input(model: Model, tokens: Int[Tensor, "batch position"], centered: bool) -> Tensor:
     return model.with_bos(tokens) if centered else tokens
-
-
-def _eigen(matrix: Matrix) -> tuple[Float[Tensor, " width"], Matrix]:
-    """Largest first."""
-    values, vectors = torch.linalg.eigh(matrix)
-    return values.flip(0).clamp(min=0), vectors.flip(1)
 
 
 @dataclass(frozen=True)
@@ -40,21 +34,20 @@ class Statistics:
     fisher: Matrix
 
     @cached_property
-    def gradient_eigen(self) -> tuple[Tensor, Matrix]:
-        return _eigen(self.fisher)
+    def gradient_spectrum(self) -> Spectrum:
+        return Spectrum.of(self.fisher)
 
     @cached_property
-    def state_eigen(self) -> tuple[Tensor, Matrix]:
-        return _eigen(self.covariance)
+    def state_spectrum(self) -> Spectrum:
+        return Spectrum.of(self.covariance)
 
     @cached_property
     def _fisher_weighted(self) -> tuple[Matrix, Matrix]:
-        """S^-1/2 V and S^1/2 V, with V the eigenvectors of S^1/2 C S^1/2."""
-        values, vectors = self.state_eigen
-        roots = values.clamp(min=1e-8 * float(values[0])).sqrt()
-        root, inverse_root = (vectors * roots) @ vectors.T, (vectors / roots) @ vectors.T
-        _, directions = _eigen(root @ self.fisher @ root)
-        return inverse_root @ directions, root @ directions
+        """S^-1/2 V and S^1/2 V, with V the eigenvectors of S^1/2 C S^1/2, largest first."""
+        floor = 1e-8 * float(self.state_spectrum.values.max())
+        root = self.state_spectrum.power(0.5, floor)
+        directions = Spectrum.of(root @ self.fisher @ root).largest(len(root))
+        return self.state_spectrum.power(-0.5, floor) @ directions, root @ directions
 
     def bases(self, subspace: str, k: int, seed: int) -> tuple[Tensor, Tensor]:
         """A and B, each [width, k], such that x A B^T is the part of a row x that is picked out."""
@@ -64,8 +57,10 @@ class Statistics:
             width, generator = len(self.center), torch.Generator().manual_seed(seed)
             gaussian = torch.randn(width, width, generator=generator, dtype=torch.float64)
             basis = torch.linalg.qr(gaussian[:k].T).Q
+        elif subspace == "pca":
+            basis = self.state_spectrum.largest(k)
         else:
-            basis = (self.state_eigen if subspace == "pca" else self.gradient_eigen)[1][:, :k]
+            basis = self.gradient_spectrum.largest(k)
         return basis, basis
 
     def noise_deviation(self, shape: str) -> Float[Tensor, " width"]:
@@ -119,19 +114,14 @@ class Calibration:
             self.progress.advance()
 
     def _moments(self) -> dict[str, Tensor]:
-        n_states = n_gradients = 0
+        of_states = [Moments() for _ in self.layers]
+        of_gradients = [Moments() for _ in self.layers]
         for states, gradients in self._passes("Calibrating"):
-            rows, gradients = (
-                states[:, :, 1:].flatten(1, 2).cpu().double(),
-                gradients.cpu().double(),
-            )
-            if not n_states:
-                sums = torch.zeros_like(rows[:, 0])
-                squares, fisher = sums.new_zeros(2, *sums.shape, sums.shape[1])
-            sums += rows.sum(1)
-            squares.baddbmm_(rows.mT, rows)
-            fisher.baddbmm_(gradients.mT, gradients)
-            n_states, n_gradients = n_states + rows.shape[1], n_gradients + gradients.shape[1]
-        mean = sums / n_states
-        covariance = squares / n_states - mean[:, :, None] * mean[:, None]
-        return {"mean": mean, "covariance": covariance, "fisher": fisher / n_gradients}
+            for n in range(len(self.layers)):
+                of_states[n].add(states[n, :, 1:].flatten(0, 1).cpu().double())
+                of_gradients[n].add(gradients[n].cpu().double())
+        return {
+            "mean": torch.stack([m.mean for m in of_states]),
+            "covariance": torch.stack([m.covariance for m in of_states]),
+            "fisher": torch.stack([m.covariance.addr(m.mean, m.mean) for m in of_gradients]),
+        }

@@ -5,7 +5,8 @@ verifies every token.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
+from weakref import WeakKeyDictionary
 
 import torch
 from jaxtyping import Float, Int
@@ -18,11 +19,13 @@ from engine.core.cache import content_key
 from engine.core.outcome import Context
 from engine.model.model import Model
 from engine.numerics.kernels import linear
+from engine.numerics.moments import Moments, Spectrum
 from engine.text.corpus import BUNDLED_CORPUS, read_corpus
 
 WINDOW = 32
 WINDOWS_PER_WIDTH = 0.5  # Of each kind, so about 32 tokens for each weight of an output.
 BATCH_WINDOWS = 64
+_WHITENED: WeakKeyDictionary[Model, Tensor] = WeakKeyDictionary()  # Freed with their model.
 
 
 @dataclass(frozen=True)
@@ -72,14 +75,15 @@ def fit_guide(
     return Guide(embeddings, weight, bias, float(found["gain"]))
 
 
-@lru_cache(maxsize=1)
-def _whitened_embeddings(model: Model) -> Tensor:
-    rows = model.embeddings[model.vocabulary]
-    rows -= rows.mean(0)
-    values, vectors = torch.linalg.eigh(linear(rows.T, rows.T).cpu().double())
-    whiten = vectors / (values + 1e-4 * values.mean()).sqrt()
-    whitened = linear(rows, whiten.T.to(rows))
-    return normalize(whitened, dim=1, out=whitened)
+def _whitened_embeddings(model: Model) -> Float[Tensor, "token width"]:
+    if model not in _WHITENED:
+        rows = model.embeddings[model.vocabulary]
+        moments = Moments.of(rows)
+        spectrum = Spectrum.of(moments.covariance)
+        whitening = spectrum.whitening(1e-4 * float(spectrum.values.mean())).to(rows)
+        whitened = linear(rows.sub_(moments.mean), whitening)
+        _WHITENED[model] = normalize(whitened, dim=1, out=whitened)
+    return _WHITENED[model]
 
 
 def _training_windows(model: Model, count: int) -> Int[Tensor, "window position"]:
@@ -97,11 +101,11 @@ def _training_windows(model: Model, count: int) -> Int[Tensor, "window position"
 
 
 def _ridge(codes: Tensor, targets: Tensor) -> dict[str, Tensor]:
-    mean, target_mean = codes.mean(0), targets.mean(0)
-    columns = (codes - mean).T.contiguous()
-    square, cross = (linear(columns, other).cpu().double() for other in (columns, targets.T))
-    square.diagonal().add_(1e-3 * square.diagonal().median() + 1e-20)
-    solved = torch.linalg.solve(square, cross)
-    gain = (solved * cross).sum() / float((targets - target_mean).square().sum())
-    weight = solved.T.to(codes).contiguous()
-    return {"weight": weight, "bias": target_mean - weight @ mean, "gain": gain}
+    moments = Moments.of(codes, targets)
+    weight = moments.ridge(1e-3 * float(moments.covariance.diagonal().median()) + 1e-20)
+    explained = (weight.T.cpu() * moments.cross).sum()
+    return {
+        "weight": weight,
+        "bias": moments.target_mean - weight @ moments.mean,
+        "gain": explained / float(targets.var(0, correction=0).sum()),
+    }

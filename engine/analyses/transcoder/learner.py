@@ -20,6 +20,7 @@ from torch import Tensor
 from engine.analyses.transcoder.clt import States, Transcoder
 from engine.analyses.transcoder.sparse import Code, Vectors, written
 from engine.numerics.kernels import fast_half, linear
+from engine.numerics.moments import Moments, Spectrum
 
 DECODER_RATE = 2.0  # The most that the bound allows.
 ENCODER_RATE = 0.17
@@ -42,19 +43,24 @@ class Scaling:
 
     @staticmethod
     def of(inputs: States, outputs: States) -> "Scaling":
-        mean, whitenings, all_gains = inputs.mean(1), [], []
-        for rows, centre in zip(inputs, mean, strict=True):
-            centred = (rows - centre).T
-            variances, axes = torch.linalg.eigh(linear(centred, centred).cpu().double() / len(rows))
-            variances = variances.clamp(min=0) + 1e-30
+        means, whitenings, all_gains = [], [], []
+        for rows in inputs:
+            moments = Moments.of(rows)
+            spectrum = Spectrum.of(moments.covariance)
+            variances = spectrum.values + 1e-30
             # Directions of less than the median variance are mostly noise, and are not blown up.
-            gains = (variances + max(variances.median(), 1e-3 * variances.mean())).rsqrt()
+            gains = spectrum.gains(float(max(variances.median(), 1e-3 * variances.mean())))
             gains /= (gains.square() * variances).mean().sqrt()
-            whitenings.append((axes * gains).T.float())
+            means.append(moments.mean)
+            whitenings.append((spectrum.vectors * gains).T.float())
             all_gains.append(gains.float())
-        scale = outputs.var(1).sum(1).sqrt().clamp(min=1e-20)
-        whitening, gains = (torch.stack(x).to(mean.device) for x in (whitenings, all_gains))
-        return Scaling(mean, whitening, gains, outputs.mean(1), scale)
+        return Scaling(
+            input_mean=torch.stack(means),
+            whitening=torch.stack(whitenings).to(inputs.device),
+            gains=torch.stack(all_gains).to(inputs.device),
+            output_mean=outputs.mean(1),
+            output_scale=outputs.var(1).sum(1).sqrt().clamp(min=1e-20),
+        )
 
     def inputs(self, raw: Vectors, layer: int) -> Vectors:
         return linear(raw - self.input_mean[layer], self.whitening[layer])
