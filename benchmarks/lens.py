@@ -37,7 +37,7 @@ def _save_training_tokens(settings: dict[str, Any], path: Path) -> None:
 
     from engine.analyses.lens.text import lens_text
     from engine.core.sizing import Sizing
-    from engine.model.model import open_model
+    from engine.model.opening import open_model
     from engine.text.corpus import corpus_of
 
     config = LensConfig(**settings)

@@ -78,7 +78,7 @@ def _published(inputs: Inputs) -> tuple[float, float]:
 
 
 def _frontier(inputs: Inputs) -> tuple[Timed, Timed, Timed]:
-    from engine.activations.candidates import Candidates
+    from engine.activations.sweep import Candidates
     from engine.analyses.privacy.leakage import prefix_leakage
     from engine.analyses.privacy.release import build_releases
     from engine.analyses.privacy.study import grid, prepare
@@ -108,7 +108,7 @@ def _invert(inputs: Inputs, layer: Any) -> tuple[float, dict[str, Timed]]:
     """Our own full sweep to the layer, and the search of each kind of prompt."""
     import torch
 
-    from engine.activations.candidates import Candidates
+    from engine.activations.sweep import Candidates
     from engine.activations.windows import Excerpts, Part, cut_windows
     from engine.analyses.privacy.guide import fit_guide
     from engine.analyses.privacy.release import Projection, Release

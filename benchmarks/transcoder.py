@@ -55,9 +55,9 @@ def steps(inputs: Inputs) -> None:
 
 
 def _activations(inputs: Inputs, tokens: int) -> tuple[list[Any], Any]:
+    from engine.analyses.transcoder.states import mlp_states
     from engine.analyses.transcoder.text import clt_text
     from engine.core.sizing import Sizing
-    from engine.model.passes import mlp_states
     from engine.text.corpus import read_corpus
 
     config = engine.CltConfig(model=inputs.model, train_tokens=tokens, eval_tokens=2048)

@@ -26,11 +26,30 @@ Window = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Windows:
-    tokens: Int[Tensor, "window position"]  # With no BOS.
+    """Runs of text with no BOS. The last token of each is only there to be predicted."""
+
+    tokens: Int[Tensor, "window position+1"]
     documents: Int[Tensor, " window"]
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Windows":
+        return Windows(self.tokens[rows], self.documents[rows])
+
+    @property
+    def inputs(self) -> Int[Tensor, "window position"]:
+        return self.tokens[:, :-1]
+
+    @property
+    def targets(self) -> Int[Tensor, "window position"]:
+        """The token that follows each of the inputs."""
+        return self.tokens[:, 1:]
+
+    def split(self, most_tokens: int) -> list["Windows"]:
+        """Parts with up to this many input tokens, and at least one window."""
+        size = max(1, most_tokens // self.inputs.shape[1])
+        return [self[first : first + size] for first in range(0, len(self), size)]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from engine.core.config import RunConfig
     from engine.core.limits import Cost
-    from engine.core.outcome import Context, Outcome
+    from engine.core.outcome import Context, Outcome, StoredRun
     from engine.model.sizes import Sizes
 
 
@@ -36,6 +36,7 @@ class Analysis:
     run: Callable[[Any, Context], Outcome]
     cost: Callable[[Any, Sizes], Cost]
     report: Callable[[Mapping[str, DataFrame]], str]  # The results as text.
+    fitted: Callable[[StoredRun, Context | None], Any] | None = None  # Reads what a run fitted.
     # Does part i of n of a run's work for a cluster, and returns the cache keys that it filled.
     share: Callable[[Any, Context, int, int], list[str]] | None = None
     follow_up: bool = False  # It is shown, exported and deleted with the run that it builds on.

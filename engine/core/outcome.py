@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from torch import Tensor
 
+    from engine.core.analysis import Analysis
     from engine.core.cache import Cache
     from engine.core.progress import Progress
     from engine.model.model import Model
@@ -19,13 +20,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class StoredRun:
-    """An earlier run that a new one builds on."""
+    """A finished run, as the engine reads it."""
 
     id: str
+    analysis: Analysis
     manifest: dict[str, Any]
     artifact: Callable[[str], dict[str, Tensor] | None]
     tables: Mapping[str, DataFrame]  # Every table of its kind, read when first asked for.
     parents: Callable[[], dict[str, StoredRun]] = dict  # By the field that names each.
+
+    def fitted(self, context: Context | None = None) -> Any:
+        """What the run fitted. With a context, a part that it did not store may be made again."""
+        assert self.analysis.fitted, f"a {self.manifest['kind']} run fits nothing"
+        return self.analysis.fitted(self, context)
+
+    def lacks(self, what: str) -> InputError:
+        """The error for something that was not stored with this run. It says what to run again."""
+        command = self.manifest["command"]
+        return InputError(f"{self.id} was stored without {what}. Run it again with: {command}")
 
     def require_same_data(self, origin: Origin, field: str) -> None:
         if origin.data_hash != self.manifest["data_hash"]:

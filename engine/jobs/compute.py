@@ -11,7 +11,7 @@ from engine.core.outcome import Context, Outcome
 from engine.core.progress import Progress
 from engine.jobs.inputs import model_of
 from engine.jobs.lineage import FindRun, parents_of
-from engine.model.model import open_model, reopen_model
+from engine.model.opening import open_model, reopen_model
 
 
 def open_context(config: RunConfig, find: FindRun, cache: Cache, progress: Progress) -> Context:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from engine.analyses import ANALYSES
 from engine.core.config import RunConfig
 from engine.core.errors import InputError
 from engine.core.outcome import StoredRun
@@ -14,16 +13,20 @@ FindRun = Callable[[str, str], StoredRun]  # From a run's id, and the kind that 
 
 
 def config_of(run: StoredRun) -> RunConfig:
-    return ANALYSES[run.manifest["kind"]].config(**run.manifest["config"])
+    return run.analysis.config(**run.manifest["config"])
 
 
 def parents_of(config: RunConfig, find: FindRun) -> dict[str, StoredRun]:
     """The runs that a config names, by field."""
-    found = {}
-    for field, parent in config.parents().items():
-        run = find(getattr(config, field), parent.kind)
-        found[field] = replace(run, parents=partial(parents_of, config_of(run), find))
-    return found
+    return {
+        field: with_parents(find(getattr(config, field), parent.kind), find)
+        for field, parent in config.parents().items()
+    }
+
+
+def with_parents(run: StoredRun, find: FindRun) -> StoredRun:
+    """A run that can find its own parents."""
+    return replace(run, parents=partial(parents_of, config_of(run), find))
 
 
 def ancestors(config: RunConfig, find: FindRun) -> Iterator[StoredRun]:

@@ -14,8 +14,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from engine.model.edits import last_states
 from engine.model.model import Model
-from engine.model.passes import last_states
 from engine.model.sites import Hook, attached
 
 FROZEN_HOOKS = (".hook_pattern", ".hook_scale")
@@ -28,7 +28,7 @@ class Frozen:
 
     def __init__(self, model: Model, tokens: Int[Tensor, " position"], reads: str) -> None:
         self._model, self._tokens, self._reads = model, tokens.to(model.device), reads
-        self._head, self._depth = model.head, len(model.bridge.blocks)
+        self._head, self._depth = model.head, model.n_layers
         points = model.bridge.hook_dict
         self._embed = points["embed.hook_out"]
         self._real: dict[Any, list[Tensor]] = defaultdict(list)

@@ -3,9 +3,11 @@
 from typing import Any
 
 from engine.core.errors import InputError
-from engine.model.model import LIVE, SAME_WEIGHTS, Model, forget_model
+from engine.model.model import SAME_WEIGHTS, Model
+from engine.model.opening import forget_model
 from engine.model.process import process_unchanged
 from engine.model.sizes import Sizes, sizes_of
+from engine.model.source import LIVE
 
 
 def live_model(module: Any, tokenizer: Any) -> Model:

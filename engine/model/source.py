@@ -14,6 +14,7 @@ import xxhash
 from engine.core.errors import InputError
 from engine.model.hub import HubUnreachableError, hub_file, no_such_model
 
+LIVE = "live-"  # Starts the identity of a model that the caller had loaded.
 MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".txt"}
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"

@@ -28,26 +28,29 @@ class Final:
 
 
 class Comparison:
-    """Last-block states of some windows, after an intervention, against those before it."""
+    """Compares the predictions in some windows after an intervention with those before it.
+
+    It takes the last block's states, with a row for each of the targets.
+    """
 
     def __init__(
         self,
         head: Decode,
-        last: Float[Tensor, "window position width"],
+        last: Float[Tensor, "token width"],
         targets: Int[Tensor, "window position"],
     ) -> None:
-        self._head = head
+        self._head, self._n_windows = head, len(targets)
         self._targets = targets.to(last.device).reshape(-1, 1).split(CHUNK_TOKENS)
-        self._finals = [Final(head(rows)) for rows in last.flatten(0, 1).split(CHUNK_TOKENS)]
+        self._finals = [Final(head(rows)) for rows in last.split(CHUNK_TOKENS)]
 
-    def __call__(self, last: Float[Tensor, "window position width"]) -> Float[Tensor, "3 window"]:
+    def __call__(self, last: Float[Tensor, "token width"]) -> Float[Tensor, "3 window"]:
         """Each window's mean loss, KL and top-1 agreement."""
-        found, chunks = [], last.flatten(0, 1).split(CHUNK_TOKENS)
+        found, chunks = [], last.split(CHUNK_TOKENS)
         for rows, final, target in zip(chunks, self._finals, self._targets, strict=True):
             log_q = self._head(rows).log_softmax(-1)
             loss = -log_q.gather(1, target)[:, 0]
             found.append(torch.stack([loss, final.kl(log_q), final.agrees(log_q)]))
-        return torch.cat(found, dim=1).view(3, len(last), -1).cpu().double().mean(-1)
+        return torch.cat(found, dim=1).view(3, self._n_windows, -1).cpu().double().mean(-1)
 
 
 def token_losses(

@@ -27,6 +27,7 @@ import duckdb
 from safetensors import SafetensorError
 
 from engine import paths
+from engine.analyses import ANALYSES
 from engine.core.config import RunConfig
 from engine.core.errors import InputError, LayerscopeError
 from engine.core.outcome import Outcome, StoredRun
@@ -228,7 +229,8 @@ def stored_at(folder: Path) -> StoredRun:
 
     manifest = read_manifest(_followed(folder))
     tables = RunTables(folder.name, manifest["kind"], read_rows)
-    return StoredRun(folder.name, manifest, partial(read_artifact, folder), tables)
+    analysis = ANALYSES[manifest["kind"]]
+    return StoredRun(folder.name, analysis, manifest, partial(read_artifact, folder), tables)
 
 
 def _followed(folder: Path) -> Path:

@@ -17,7 +17,7 @@ from engine.analyses.transcoder.text import clt_text, fit_features
 from engine.core.cache import content_key
 from engine.core.errors import InputError
 from engine.core.sizing import Sizing
-from engine.model.model import open_model
+from engine.model.opening import open_model
 from engine.model.sizes import model_sizes
 from engine.store.queries import stored_run
 from engine.text.corpus import Corpus, read_corpus

@@ -21,21 +21,19 @@ def inversion_panel(run: Run) -> None:
     with st.form("inversion", border=False):
         prompt = st.text_area("Prompt", placeholder=HINT, height=68, max_chars=20_000) or HINT
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            asked = InvertConfig(
-                frontier=run.id,
-                prompt=prompt,
-                layer=st.selectbox("Released layer", layers, format_func=layer_name),
-                subspace=st.selectbox(
-                    "Subspace", list(dict.fromkeys(["full", *config["subspaces"]]))
-                ),
-                k=st.selectbox("k", config["ks"][::-1]),
-                bits=st.selectbox(
-                    "Quantised to", config["bits"][::-1], format_func="{} bits".format
-                ),
-                noise=st.number_input("Noise level", 0.0, step=0.5),
-                noise_shape=st.selectbox("Noise shape", get_args(NoiseShape)),
-            )
+            layer = st.selectbox("Released layer", layers, format_func=layer_name)
+            subspace = st.selectbox("Subspace", list(dict.fromkeys(["full", *config["subspaces"]])))
+            k = st.selectbox("k", config["ks"][::-1], help="The full state has no use for it.")
+            bits = st.selectbox("Quantised to", config["bits"][::-1], format_func="{} bits".format)
+            noise = st.number_input("Noise level", 0.0, step=0.5)
+            noise_shape = st.selectbox("Noise shape", get_args(NoiseShape))
             pressed = st.form_submit_button("Recover", type="primary")
+    release = {"layer": layer, "subspace": subspace, "bits": bits}
+    if subspace != "full":
+        release["k"] = k
+    if noise:
+        release |= {"noise": noise, "noise_shape": noise_shape}
+    asked = InvertConfig(frontier=run.id, prompt=prompt, **release)
     shown = follow_up(run, "invert", asked if pressed else None)
     if not shown:
         st.caption(

@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from engine.analyses.lens.lens import Lens, States
 from engine.analyses.lens.metrics import METRICS, token_metrics
-from engine.analyses.lens.translators import States, Translators
 from engine.core.errors import LayerscopeError
 from engine.core.outcome import Check
 from engine.core.progress import Progress
@@ -17,7 +17,8 @@ from engine.numerics.divergence import Decode
 from engine.numerics.intervals import mean_and_interval
 
 LENSES = ("logit", "untrained", "tuned")
-TIE = 1e-4
+CHECKED_TOKENS = 128
+ROUNDING = {"float32": 1e-4, "bfloat16": 0.05, "float16": 0.01}  # Of a mean KL, relative.
 SAME_PROBABILITY = 1e-3
 
 
@@ -28,11 +29,13 @@ class HeldOut:
     targets: Int[Tensor, " token"] | None
     # The model's own output for the first few tokens, made without the head that is under test.
     output: Float[Tensor, "few vocabulary"] | None
+    own_head: Decode | None = None  # The model's own way from last states to logits, likewise.
+    rounding: float = ROUNDING["float32"]
 
 
 @dataclass(frozen=True)
 class LensReport:
-    translators: Translators
+    translators: Lens
     layers: pd.DataFrame  # Each metric and its interval, per lens and layer.
     means: pd.DataFrame  # Each lens's KL, averaged over the layers before the last.
     checks: list[Check]
@@ -40,7 +43,7 @@ class LensReport:
 
 
 def assess(
-    tuned: Translators,
+    tuned: Lens,
     curve: list[dict],
     held_out: HeldOut,
     head: Decode,
@@ -49,12 +52,14 @@ def assess(
     progress: Progress,
 ) -> LensReport:
     """`numbers` are what the layers are called in the tables."""
-    untrained = Translators.identity(len(numbers), tuned.bias.shape[1], tuned.bias.device)
+    untrained = Lens.identity(len(numbers), tuned.bias.shape[1], tuned.bias.device)
     progress.stage("Measuring on held-out text", len(held_out.documents))
     parts: list[Tensor] = []
     for shard in held_out.shards:
         if not parts:
-            gap = _gap_at_head(shard[-1], tuned, head, held_out.output)
+            few = shard[:, : CHECKED_TOKENS if held_out.output is None else len(held_out.output)]
+            gap = _gap_at_head(few[-1], tuned, head, held_out.output)
+            plain_kl = _plain_logit_lens_kl(few, held_out.own_head or head)
         done = sum(part.shape[-1] for part in parts)
         targets = None if held_out.targets is None else held_out.targets[done:]
         parts.append(token_metrics(shard, [None, untrained, tuned], head, targets, progress))
@@ -71,11 +76,16 @@ def assess(
     overall = mean_and_interval(values[:, :-1, 0].mean(1), held_out.documents, seed)
     means = pd.DataFrame(overall.T.numpy(), columns=["kl", "kl_low", "kl_high"]).assign(lens=LENSES)
 
-    logit, before, after = overall[0].tolist()
-    tie = abs(before - logit)
+    _, before, after = overall[0].tolist()
+    untrained_kl = float(values[LENSES.index("untrained"), :-1, 0, : few.shape[1]].mean())
+    tie = abs(untrained_kl - plain_kl) / max(1, plain_kl)
     checks = [
         Check(
-            "untrained_ties_logit", tie <= TIE, tie, f"gap in mean KL; should be at most {TIE:g}"
+            "untrained_ties_logit",
+            tie <= held_out.rounding,
+            tie,
+            "relative gap in mean KL to a logit lens on the model's own head, in float64; should "
+            f"be at most {held_out.rounding:g}",
         ),
         Check(
             "fitting_lowers_kl",
@@ -95,8 +105,22 @@ def assess(
     return LensReport(tuned, layers, means, checks, named)
 
 
-def _gap_at_head(last: Tensor, tuned: Translators, head: Decode, output: Tensor | None) -> float:
-    last = last[: 128 if output is None else len(output)]
-    logits = [head(last), head(tuned(last, -1))] + ([] if output is None else [output[: len(last)]])
+def _plain_logit_lens_kl(states: States, head: Decode) -> float:
+    """The logit lens's mean KL by its definition, sharing no code with the report's."""
+    log_p = head(states[-1]).cpu().double().log_softmax(-1)
+    total = 0.0
+    for rows in states[:-1]:
+        log_q = head(rows).cpu().double().log_softmax(-1)
+        total += float(
+            torch.nn.functional.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
+        )
+    return total / (len(states) - 1)
+
+
+def _gap_at_head(last: Tensor, tuned: Lens, head: Decode, output: Tensor | None) -> float:
+    """How far apart both lenses and the model's own output are, at the head's input."""
+    logits = [head(last), head(tuned(last, tuned.layers[-1]))]
+    if output is not None:
+        logits.append(output[: len(last)])
     probabilities = torch.stack(logits).softmax(-1)
     return float((probabilities.amax(0) - probabilities.amin(0)).max())

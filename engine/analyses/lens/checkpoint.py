@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from engine.analyses.lens.translators import Translators
+from engine.analyses.lens.lens import Lens
 from engine.core.errors import InputError
 from engine.core.outcome import StoredRun
 from engine.model.model import Model
@@ -27,7 +27,7 @@ def unembed_hash(model: Model) -> str:
     return hashlib.sha256(printed.encode()).hexdigest()
 
 
-def read_checkpoint(folder: Path, model: Model, n_blocks: int) -> tuple[Translators, list[str]]:
+def read_checkpoint(folder: Path, model: Model, n_blocks: int) -> tuple[Lens, list[str]]:
     """The lens, and a note if the checkpoint cannot prove which weights it was made for."""
     width = model.head.weight.shape[1]
     try:
@@ -62,7 +62,7 @@ def read_checkpoint(folder: Path, model: Model, n_blocks: int) -> tuple[Translat
         message = f"This lens was made for other weights ({made_for}) than those of {model.name}."
         raise InputError(message, "checkpoint")
 
-    lens = Translators.identity(n_blocks + 1, width)
+    lens = Lens.identity(n_blocks + 1, width)
     for layer in range(n_blocks):
         for name, target in (("weight", lens.weight[layer]), ("bias", lens.bias[layer])):
             value = params.get(f"{layer}.{name}") if isinstance(params, dict) else None

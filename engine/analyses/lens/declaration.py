@@ -10,6 +10,7 @@ LENS = Analysis(
     run=Deferred("engine.analyses.lens.run:run_lens"),
     cost=Deferred("engine.analyses.lens.costs:lens_cost"),
     report=Deferred("engine.analyses.lens.report:lens_report"),
+    fitted=Deferred("engine.analyses.lens.lens:stored_lens"),
 )
 TRAJECTORY = Analysis(
     config=TrajectoryConfig,

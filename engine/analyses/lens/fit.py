@@ -16,9 +16,9 @@ from itertools import islice
 
 import torch
 
+from engine.analyses.lens.lens import Lens, States
 from engine.analyses.lens.metrics import mean_kl
 from engine.analyses.lens.objective import Objective
-from engine.analyses.lens.translators import States, Translators
 from engine.core.progress import Progress
 from engine.model.head import Head
 from engine.numerics.divergence import Decode
@@ -36,7 +36,7 @@ CURVE_POINTS = 5
 
 @dataclass(frozen=True)
 class Fit:
-    translators: Translators
+    translators: Lens
     curve: list[dict]  # Rows of stage, tokens, layer index and validation KL.
 
 
@@ -51,11 +51,11 @@ def fit_translators(
 ) -> Fit:
     """`shards` hold `n_tokens` training tokens in all; only one is in memory at a time."""
     n_layers, _, width = validation.shape
-    best = Translators.identity(n_layers, width, validation.device)
+    best = Lens.identity(n_layers, width, validation.device)
     lowest = torch.full((n_layers - 1,), math.inf)
     curve: list[dict] = []
 
-    def validate(stage: str, tokens: int, translators: Translators) -> None:
+    def validate(stage: str, tokens: int, translators: Lens) -> None:
         for layer, kl in enumerate(mean_kl(validation, translators, head)):
             curve.append({"stage": stage, "tokens": tokens, "layer": layer, "kl": kl})
             if kl < lowest[layer]:
@@ -71,8 +71,8 @@ def fit_translators(
     offset = torch.stack([m.target_mean for m in moments])
     mean = torch.stack([m.mean for m in moments])
 
-    def current() -> Translators:
-        return Translators(weight, offset - (weight @ mean[..., None])[..., 0])
+    def current() -> Lens:
+        return Lens(weight, offset - (weight @ mean[..., None])[..., 0])
 
     validate("ridge", 0, current())
     n_steps = math.ceil(epochs * n_tokens / BATCH_TOKENS)

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from engine.analyses.lens.translators import States, Translators
+from engine.analyses.lens.lens import Lens, States
 from engine.core.progress import Progress
 from engine.numerics.divergence import CHUNK_TOKENS, Decode, Final, entropy
 
@@ -27,7 +27,7 @@ def _chunks(states: States, head: Decode) -> Iterator[tuple[slice, Final]]:
         yield rows, Final(head(states[-1, rows]))
 
 
-def mean_kl(states: States, translators: Translators, head: Decode) -> list[float]:
+def mean_kl(states: States, translators: Lens, head: Decode) -> list[float]:
     """For each layer before the last."""
     found: list[list[float]] = [[] for _ in states[:-1]]
     for rows, final in _chunks(states, head):
@@ -40,7 +40,7 @@ def mean_kl(states: States, translators: Translators, head: Decode) -> list[floa
 
 def token_metrics(
     states: States,
-    lenses: list[Translators | None],
+    lenses: list[Lens | None],
     head: Decode,
     targets: Int[Tensor, " token"] | None,
     progress: Progress,

@@ -1,15 +1,17 @@
 """A lens run: corpus -> hidden states -> translators -> the held-out report."""
 
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import torch
 
+from engine.activations.batch import Batch
 from engine.activations.shards import Shards
 from engine.activations.windows import Windows
 from engine.analyses.lens import toy
 from engine.analyses.lens.api import fit_tuned_lens
-from engine.analyses.lens.assess import HeldOut, LensReport, assess
+from engine.analyses.lens.assess import CHECKED_TOKENS, ROUNDING, HeldOut, LensReport, assess
 from engine.analyses.lens.checkpoint import read_checkpoint, unembed_hash
 from engine.analyses.lens.config import LensConfig
 from engine.analyses.lens.fit import fit_translators
@@ -19,6 +21,7 @@ from engine.core.cache import content_key
 from engine.core.errors import InputError
 from engine.core.outcome import Context, Origin, Outcome
 from engine.core.sizing import Sizing
+from engine.model.edits import own_logits
 from engine.paths import TOY
 from engine.text.corpus import corpus_of
 
@@ -39,9 +42,9 @@ def run_lens(config: LensConfig, context: Context) -> Outcome:
     test, validation = text.held_out
 
     def shards(windows: Windows, reused: bool) -> Shards:
-        return residual_shards(model, windows.tokens[:, :-1], context.cache, reused)
+        return residual_shards(model, windows.inputs, context.cache, reused)
 
-    n_train = text.training.tokens[:, :-1].numel()
+    n_train = text.training.inputs.numel()
     curve: list[dict] = []
     if config.checkpoint:
         lens, notes = read_checkpoint(Path(config.checkpoint), model, shape.n_layers)
@@ -53,11 +56,14 @@ def run_lens(config: LensConfig, context: Context) -> Outcome:
         )
         lens, curve = fit.translators, fit.curve
         notes = []
+    first = Batch.of(model, test.inputs[:1, :CHECKED_TOKENS])
     held_out = HeldOut(
         shards(test, reused=False),
-        documents=test.documents.repeat_interleave(test.tokens.shape[1] - 1),
-        targets=test.tokens[:, 1:].flatten(),
-        output=model.logits(model.with_bos(test.tokens[:1, :-1][:, :128]))[0, 1:],
+        documents=test.documents.repeat_interleave(test.inputs.shape[1]),
+        targets=test.targets.flatten(),
+        output=first.select(model.logits(first.ids)),
+        own_head=partial(own_logits, model),
+        rounding=ROUNDING[model.dtype],
     )
     numbers = range(-1, shape.n_layers)
     report = assess(lens, curve, held_out, head, numbers, config.seed, context.progress)
@@ -70,7 +76,7 @@ def run_lens(config: LensConfig, context: Context) -> Outcome:
         _tables(report, n_train, held_out.documents),
         report.checks,
         text.notes + sizing.notes + notes,
-        {"lens": vars(lens) | made_for},
+        {"lens": lens.tensors() | made_for},
         sizing.settled,
     )
 
@@ -107,7 +113,7 @@ def _toy_run(config: LensConfig, context: Context) -> Outcome:
             f"The classifier is right on {accuracy:.1%} of held-out examples (its tokens).",
             *sizing.notes,
         ],
-        {"lens": vars(report.translators)},
+        {"lens": report.translators.tensors()},
         sizing.settled,
     )
 

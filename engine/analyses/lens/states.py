@@ -2,21 +2,21 @@
 
 from functools import partial
 
-import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from engine.activations.batch import Batch
 from engine.activations.shards import Shards
 from engine.analyses.lens.costs import CACHED_BYTES
-from engine.analyses.lens.translators import States
+from engine.analyses.lens.lens import States
 from engine.core.cache import Cache
 from engine.model.model import Model
 
 
-def residual_states(model: Model, tokens: Int[Tensor, "window position"], n_blocks: int) -> States:
-    """The embedding and each block's output after a BOS, whose own position is left out."""
-    layers = model.read(model.with_bos(tokens), "resid_post", range(-1, n_blocks))
-    return torch.stack([layer[:, 1:] for layer in layers]).flatten(1, 2)
+def residual_states(model: Model, tokens: Int[Tensor, "window position"]) -> States:
+    """The embedding and each block's output, on some windows of text."""
+    points = [("resid_post", layer) for layer in range(-1, model.n_layers)]
+    return Batch.of(model, tokens).read(model, points)
 
 
 def residual_shards(
@@ -24,5 +24,5 @@ def residual_shards(
 ) -> Shards:
     shape = model.shape(cache)
     n_cached = reused * CACHED_BYTES / (4 * (shape.n_layers + 1) * shape.d_model)
-    read = partial(residual_states, model, n_blocks=shape.n_layers)
+    read = partial(residual_states, model)
     return Shards(model, tokens, read, "states", cache, n_cached)

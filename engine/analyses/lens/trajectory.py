@@ -4,8 +4,8 @@ import pandas as pd
 import torch
 
 from engine.analyses.lens.config import TrajectoryConfig
+from engine.analyses.lens.lens import States
 from engine.analyses.lens.states import residual_states
-from engine.analyses.lens.translators import States, Translators
 from engine.core.cache import content_key
 from engine.core.errors import InputError
 from engine.core.fields import MOST_PROMPT_TOKENS
@@ -22,17 +22,18 @@ def run_trajectory(config: TrajectoryConfig, context: Context) -> Outcome:
         raise InputError("The toy model is a classifier: it reads no prompt.", "lens")
     context.progress.stage("Loading the model")
     model = context.model
-    shape, saved = model.shape(context.cache), parent.artifact("lens")
-    ids = model.encode_prompt(config.prompt, min(MOST_PROMPT_TOKENS, shape.context - 1))
-    if saved:
-        model.require_weights(saved["signature"], "lens", "lens")
+    ids = model.encode_prompt(
+        config.prompt, min(MOST_PROMPT_TOKENS, model.shape(context.cache).context - 1)
+    )
 
     context.progress.stage("Following the prompt")
-    states = residual_states(model, torch.tensor([ids]), shape.n_layers)
-    lenses = {"logit": states}
-    if saved:
-        tuned = Translators(saved["weight"], saved["bias"]).to(model.device)
-        lenses["tuned"] = torch.stack([tuned(rows, n) for n, rows in enumerate(states)])
+    states = residual_states(model, torch.tensor([ids]))
+    lenses, notes = {"logit": states}, []
+    if parent.artifact("lens"):
+        tuned = parent.fitted().to(model.device)
+        lenses["tuned"] = torch.stack(list(map(tuned, states, tuned.layers)))
+    else:
+        notes.append("This run has no lens weights, so only the logit lens is shown.")
     final = Final(model.head(states[-1]))
     cells = pd.concat([_cells(model, x, ids, final).assign(lens=n) for n, x in lenses.items()])
 
@@ -44,16 +45,14 @@ def run_trajectory(config: TrajectoryConfig, context: Context) -> Outcome:
     tokens["token_id"] = [ids[position] for position in tokens["position"]]
     tokens["token"] = tokens["token_id"].map(model.token_label)
     origin = model.origin(config.prompt[:60], content_key(ids))
-    notes = [] if saved else ["This run has no lens weights, so only the logit lens is shown."]
     return Outcome(origin, {"trajectory_cells": cells, "trajectory_tokens": tokens}, [], notes)
 
 
 def _cells(model: Model, states: States, ids: list[int], final: Final) -> pd.DataFrame:
     following = torch.tensor([*ids[1:], 0], device=states.device)[:, None]
     found: list[pd.DataFrame] = []
-    for layers in states.split(
-        max(1, CHUNK_TOKENS // len(ids))
-    ):  # One read of the head for several.
+    layers_at_once = max(1, CHUNK_TOKENS // len(ids))  # They share one read of the head's weights.
+    for layers in states.split(layers_at_once):
         for log_q in model.head(layers).log_softmax(-1):
             best, top = log_q.max(-1)
             rank = 1 + (log_q > log_q.gather(1, following)).sum(-1)

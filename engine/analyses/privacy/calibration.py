@@ -6,28 +6,26 @@ directions move the prediction. S is the covariance of the states. Both are summ
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from engine.activations.batch import Batch
+from engine.activations.windows import Windows
 from engine.core.cache import content_key
 from engine.core.outcome import Context
+from engine.model.gradients import loss_gradients
 from engine.model.model import Model
-from engine.model.passes import states_and_gradients
 from engine.numerics.moments import Matrix, Moments, Spectrum
 
 BATCH_TOKENS = 1024
 
 
-def model_input(model: Model, tokens: Int[Tensor, "batch position"], centered: bool) -> Tensor:
-    return model.with_bos(tokens) if centered else tokens
-
-
 @dataclass(frozen=True)
 class Statistics:
-    """Of one layer, on the CPU."""
+    """What calibration found at one layer, in float64 on the CPU."""
 
     center: Float[Tensor, " width"]  # The mean state, or zero under the raw protocol.
     covariance: Matrix  # Without the first position of a sequence, whose state is an outlier.
@@ -64,7 +62,7 @@ class Statistics:
         return basis, basis
 
     def noise_deviation(self, shape: str) -> Float[Tensor, " width"]:
-        """Per coordinate at level 1, where the noise has the states' own total variance."""
+        """The noise's deviation per coordinate at level 1, where the noise has the states' own total variance."""
         weight = self.fisher.diagonal()
         variance = 1 / weight.clamp(min=1e-6 * float(weight.mean()) + 1e-300)
         variance = variance if shape == "fisher" else torch.ones_like(weight)
@@ -77,49 +75,49 @@ class Calibration:
     def __init__(
         self,
         model: Model,
-        windows: Int[Tensor, "window position"],
+        windows: Windows,
         layers: Sequence[int],
         centered: bool,
         context: Context,
     ) -> None:
-        self.layers, self.device, self.progress = list(layers), model.device, context.progress
-        self._model, self._centered, self._cache = model, centered, context.cache
-        self._batches = windows.split(max(1, BATCH_TOKENS // windows.shape[1]))
-        self.key = content_key("calibration", model.key, windows, self.layers, centered)
+        self.layers, self.device, self.centered = list(layers), model.device, centered
+        self._model, self._cache, self._progress = model, context.cache, context.progress
+        self._parts = windows.split(BATCH_TOKENS)
+        self.key = content_key("calibration", model.key, windows.tokens, self.layers, centered)
         found = context.cache.remember(self.key, self._moments)
+        centers = found["mean"] if centered else torch.zeros_like(found["mean"])
         self.statistics = {
-            layer: Statistics(
-                found["mean"][n] * centered, found["covariance"][n], found["fisher"][n]
-            )
+            layer: Statistics(centers[n], found["covariance"][n], found["fisher"][n])
             for n, layer in enumerate(layers)
         }
 
     def released_states(self, stage: str) -> Iterator[Float[Tensor, "layer token width"]]:
         """The states at every position that the protocol releases."""
-        for states, _ in self._passes(stage):
-            yield states[:, :, self._centered :].flatten(1, 2).to(self.device)
+        for batch, entry in self._passes(stage):
+            yield batch.select(entry["states"]).to(self.device)
 
-    def _passes(self, stage: str) -> Iterator[tuple[Tensor, Tensor]]:
-        self.progress.stage(stage, len(self._batches))
-        for batch in self._batches:
+    def _passes(self, stage: str) -> Iterator[tuple[Batch, dict[str, Tensor]]]:
+        self._progress.stage(stage, len(self._parts))
+        for part in self._parts:
+            batch = Batch.of(self._model, part.inputs, bos=self.centered)
+            key = content_key("gradients", self._model.key, part.tokens, self.layers, self.centered)
+            yield batch, self._cache.remember(key, partial(self._read, batch, part.targets[:, -1]))
+            self._progress.advance()
 
-            def compute(batch: Tensor = batch) -> dict[str, Tensor]:
-                tokens = model_input(self._model, batch[:, :-1], self._centered)
-                found = states_and_gradients(self._model, tokens, batch[:, -1], self.layers)
-                return {"states": found[0], "gradients": found[1]}
-
-            key = content_key("gradients", self._model.key, batch, self.layers, self._centered)
-            entry = self._cache.remember(key, compute)
-            yield entry["states"], entry["gradients"]
-            self.progress.advance()
+    def _read(self, batch: Batch, targets: Int[Tensor, " row"]) -> dict[str, Tensor]:
+        """Each layer's states, and the gradient of -log p(target) at each row's last state."""
+        last, points = batch.only_last(), [("resid_post", layer) for layer in self.layers]
+        states, gradients = loss_gradients(self._model, batch.ids, last.mask, targets, points)
+        return {"states": torch.stack(states), "gradients": last.select(torch.stack(gradients))}
 
     def _moments(self) -> dict[str, Tensor]:
         of_states = [Moments() for _ in self.layers]
         of_gradients = [Moments() for _ in self.layers]
-        for states, gradients in self._passes("Calibrating"):
+        for batch, entry in self._passes("Calibrating"):
+            states = batch.without_first().select(entry["states"])
             for n in range(len(self.layers)):
-                of_states[n].add(states[n, :, 1:].flatten(0, 1).cpu().double())
-                of_gradients[n].add(gradients[n].cpu().double())
+                of_states[n].add(states[n].cpu().double())
+                of_gradients[n].add(entry["gradients"][n].cpu().double())
         return {
             "mean": torch.stack([m.mean for m in of_states]),
             "covariance": torch.stack([m.covariance for m in of_states]),

@@ -10,6 +10,7 @@ FRONTIER = Analysis(
     run=Deferred("engine.analyses.privacy.run:run_frontier"),
     cost=Deferred("engine.analyses.privacy.costs:frontier_cost"),
     report=Deferred("engine.analyses.privacy.report:frontier_report"),
+    fitted=Deferred("engine.analyses.privacy.stored:StoredReleases"),
     share=Deferred("engine.analyses.privacy.run:share_frontier"),
 )
 INVERSION = Analysis(

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from engine.analyses.privacy.calibration import model_input
+from engine.activations.batch import Batch
 from engine.analyses.privacy.release import Release
 from engine.core.cache import content_key
 from engine.core.outcome import Context
@@ -46,31 +46,29 @@ class Guide:
         return self.estimate(codes.mean(0)) - self.gain * self.embeddings[tried].mean(0)
 
 
-def fit_guide(
-    model: Model, layer: int, release: Release, key: str, centered: bool, context: Context
-) -> Guide:
-    """`key` names the release."""
-    embeddings = _whitened_embeddings(model)
+def fit_guide(model: Model, release: Release, centered: bool, context: Context) -> Guide:
+    """The guide for one release, from the cache if it was fitted before."""
+    embeddings, layer = _whitened_embeddings(model), release.setting.layer
 
-    def read(tokens: Tensor) -> dict[str, Tensor]:
-        return {"states": model.read(tokens, "resid_post", [layer], lambda x: x[:, 1:])[0]}
+    def read(batch: Batch) -> dict[str, Tensor]:
+        return {"states": batch.read(model, [("resid_post", layer)])[0]}
 
     def compute() -> dict[str, Tensor]:
         windows = _training_windows(model, max(64, int(WINDOWS_PER_WIDTH * embeddings.shape[1])))
         context.progress.stage("Learning which tokens to try first", len(windows))
-        generator, codes = torch.Generator().manual_seed(0), []
-        for batch in windows.split(BATCH_WINDOWS):
-            tokens = model_input(model, batch, centered)
-            entry = context.cache.remember(
-                content_key("guide", model.key, layer, tokens), partial(read, tokens)
-            )
-            states = entry["states"].flatten(0, 1).to(model.device)
+        generator, codes, tokens = torch.Generator().manual_seed(0), [], []
+        for some in windows.split(BATCH_WINDOWS):
+            batch = Batch.of(model, some, bos=centered).without_first()
+            key = content_key("guide", model.key, layer, batch.ids)
+            states = context.cache.remember(key, partial(read, batch))["states"].to(model.device)
             codes.append(release(states, generator) - release.project.center)
-            context.progress.advance(len(batch))
-        tokens = windows[:, 1 - centered :].flatten()
-        return _ridge(torch.cat(codes), embeddings[torch.searchsorted(model.vocabulary, tokens)])
+            tokens.append(batch.tokens)
+            context.progress.advance(len(some))
+        rows = torch.searchsorted(model.vocabulary, torch.cat(tokens))
+        return _ridge(torch.cat(codes), embeddings[rows])
 
-    found = context.cache.remember(content_key("guide", model.key, layer, centered, key), compute)
+    key = content_key("guide", model.key, centered, release.setting, *release.tensors().values())
+    found = context.cache.remember(key, compute)
     weight, bias = (found[name].to(model.device) for name in ("weight", "bias"))
     return Guide(embeddings, weight, bias, float(found["gain"]))
 

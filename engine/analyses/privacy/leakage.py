@@ -17,7 +17,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from engine.activations.candidates import Candidates
+from engine.activations.sweep import Candidates
 from engine.analyses.privacy.release import Projection, Release, Setting
 from engine.core.progress import Progress
 from engine.numerics.kernels import linear
@@ -87,7 +87,7 @@ def prefix_leakage(
     seed: int,
     progress: Progress,
 ) -> Float[Tensor, "release found"]:
-    """What FOUND names, for each release, from one sweep."""
+    """The measures in FOUND for each release, from one sweep of the vocabulary after a prefix."""
     true_states, prior = candidates.states(prefix, torch.tensor([token])), candidates.prior(prefix)
     generator = torch.Generator().manual_seed(seed)
     draws = torch.randn(NOISE_DRAWS, true_states.shape[-1], generator=generator).to(true_states)
@@ -103,8 +103,7 @@ def prefix_leakage(
             noise = searches[setting.quiet].noises.setdefault(setting.noise_shape, noise)
             noise.informed_losses[setting.noise] = noise.danger > 0
 
-    rivals = candidates.vocabulary[candidates.vocabulary != token]
-    for tokens, states in candidates.chunks(prefix, rivals):
+    for tokens, states in candidates.rivals(prefix, token, progress):
         size = ROWS_AT_ONCE if states.is_cpu else len(tokens)
         for some, rows in zip(tokens.split(size), states.split(size, dim=1), strict=True):
             log_odds = prior[some] - prior[token]
@@ -112,7 +111,6 @@ def prefix_leakage(
                 projected = project(rows[index])
                 for search in group:
                     search.meet(some, projected, log_odds)
-        progress.advance(len(tokens) / len(rivals))
-    blind = float(prior[token] > prior[rivals].max())
+    blind = float((prior[candidates.vocabulary] >= prior[token]).sum() == 1)
     found = [[*searches[setting.quiet].result(setting), blind] for setting in releases]
     return torch.tensor(found, dtype=torch.float64)

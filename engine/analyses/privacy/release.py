@@ -6,18 +6,17 @@
 Quantisation and noise act on the model's own coordinates.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from engine.analyses.privacy.calibration import Calibration
 from engine.analyses.privacy.config import UNQUANTISED
-from engine.core.cache import Cache, content_key
+from engine.core.saving import load_fitted, save_fitted
 from engine.numerics.kernels import linear
 
 Rows = Float[Tensor, "*batch width"]
@@ -66,15 +65,22 @@ class Projection:
 
 @dataclass(frozen=True, eq=False)
 class Release:
+    """What is sent in place of one layer's states. Call it on them."""
+
+    setting: Setting  # Its layer, and its name in a frontier's tables.
     project: Projection
-    bits: int = UNQUANTISED
     largest: Vector | None = None  # The calibration maximum of each projected coordinate's size.
     deviation: Vector | None = None  # Of the noise.
 
+    @staticmethod
+    def clean(layer: int, width: int) -> "Release":
+        """The release that changes nothing."""
+        return Release(Setting(layer, "full", width), Projection(torch.zeros(width)))
+
     @property
     def levels(self) -> int:
-        """On each side of zero."""
-        return 2 ** (self.bits - 1) - 1
+        """How many levels the quantiser has on each side of zero."""
+        return 2 ** (self.setting.bits - 1) - 1
 
     @cached_property
     def step(self) -> Vector | None:
@@ -86,55 +92,43 @@ class Release:
         return (projected / self.step).round_().clamp_(-self.levels, self.levels).mul_(self.step)
 
     def code(self, states: Rows) -> Rows:
+        """The release less its center, before any noise."""
         return self.quantise(self.project(states))
 
-    def __call__(self, states: Rows, generator: torch.Generator) -> Rows:
-        released = self.code(states) + self.project.center
+    def __call__(self, states: Rows, generator: torch.Generator | None = None) -> Rows:
+        """The released states, in their own dtype. With no generator, the noise is new each time."""
+        released = self.code(states.float()) + self.project.center
         if self.deviation is not None:
-            released += self.deviation * torch.randn(states.shape, generator=generator).to(states)
-        return released
+            if generator is None:
+                generator = torch.Generator()
+                generator.seed()
+            noise = torch.randn(states.shape, generator=generator, device=generator.device)
+            released += self.deviation * noise.to(released)
+        return released.to(states.dtype)
 
+    def tensors(self) -> dict[str, Tensor]:
+        project = self.project
+        named = {"center": project.center, "read": project.read, "write": project.write}
+        named |= {"largest": self.largest, "deviation": self.deviation}
+        return {name: tensor for name, tensor in named.items() if tensor is not None}
 
-def build_releases(
-    settings: Sequence[Setting], calibration: Calibration, seed: int, cache: Cache
-) -> dict[Setting, Release]:
-    """Releases that differ only in bits or noise share one Projection."""
+    def to(self, device: torch.device | str) -> "Release":
+        return Release.of(self.setting, {name: x.to(device) for name, x in self.tensors().items()})
 
-    def placed(tensor: Tensor) -> Tensor:
-        return tensor.float().contiguous().to(calibration.device)
+    def save(self, folder: str | Path) -> None:
+        """Write release.safetensors and release.json."""
+        save_fitted(folder, "release", self.tensors(), self.setting._asdict())
 
-    projections = {}
-    for setting in dict.fromkeys(setting.projected for setting in settings):
-        statistics = calibration.statistics[setting.layer]
-        projection = Projection(
-            placed(statistics.center), complement=setting.subspace == "identity"
+    @staticmethod
+    def load(folder: str | Path) -> "Release":
+        tensors, settings = load_fitted(folder, "release")
+        return Release.of(Setting(**settings), tensors)
+
+    @staticmethod
+    def of(setting: Setting, tensors: dict[str, Tensor]) -> "Release":
+        """The release with these `tensors`."""
+        complement = setting.subspace == "identity"
+        project = Projection(
+            tensors["center"], tensors.get("read"), tensors.get("write"), complement
         )
-        if setting.subspace != "full":
-            read, write = statistics.bases(setting.subspace, setting.k, 1000 * seed + setting.draw)
-            projection = replace(projection, read=placed(read.T), write=placed(write))
-        projections[setting] = projection
-
-    quantised = list(dict.fromkeys(s.projected for s in settings if s.bits != UNQUANTISED))
-
-    def maxima() -> dict[str, Tensor]:
-        found = torch.stack([torch.zeros_like(projections[s].center) for s in quantised])
-        for states in calibration.released_states("Finding the quantiser's range"):
-            for setting, largest in zip(quantised, found, strict=True):
-                projected = projections[setting](states[calibration.layers.index(setting.layer)])
-                torch.maximum(largest, projected.abs_().amax(0), out=largest)
-        return {"largest": found}
-
-    largest = {}
-    if quantised:
-        entry = cache.remember(content_key("range", calibration.key, quantised, seed), maxima)
-        largest = dict(zip(quantised, placed(entry["largest"]), strict=True))
-    releases = {}
-    for setting in settings:
-        deviation = calibration.statistics[setting.layer].noise_deviation(setting.noise_shape)
-        releases[setting] = Release(
-            projections[setting.projected],
-            setting.bits,
-            largest[setting.projected] if setting.bits != UNQUANTISED else None,
-            placed(setting.noise * deviation) if setting.noise else None,
-        )
-    return releases
+        return Release(setting, project, tensors.get("largest"), tensors.get("deviation"))

@@ -7,11 +7,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from engine.activations.candidates import Candidates
-from engine.analyses.privacy.calibration import model_input
+from engine.activations.batch import Batch
+from engine.activations.sweep import Candidates
+from engine.analyses.privacy.building import build_releases
 from engine.analyses.privacy.config import FrontierConfig
 from engine.analyses.privacy.leakage import FOUND, prefix_leakage
-from engine.analyses.privacy.release import Release, Setting, build_releases
+from engine.analyses.privacy.release import Release, Setting
+from engine.analyses.privacy.stored import ARTIFACT, calibration_tensors
 from engine.analyses.privacy.study import FrontierStudy, grid, prepare
 from engine.analyses.privacy.utility import BATCH_TOKENS, window_utility
 from engine.core.cache import content_key
@@ -31,7 +33,7 @@ def run_frontier(config: FrontierConfig, context: Context) -> Outcome:
     wanted, anchors, releases, key = _releases(config, study, context)
     utility, perplexity = _utility(config, study, releases, key, context)
     sweeps = _sweeps(config, study, releases, key, context, slice(None))
-    margins = _margins(study.model, list(releases), [found for _, found in sweeps])
+    margins = _margins(study.model, list(releases), [entry["found"] for _, entry in sweeps])
     points = utility.merge(_summarise(margins), on=RELEASE)
     asked = pd.DataFrame(wanted)
     sizes = {
@@ -53,7 +55,8 @@ def run_frontier(config: FrontierConfig, context: Context) -> Outcome:
     checks = frontier_checks(
         pd.DataFrame(anchors).merge(points, on=RELEASE), perplexity, config.dtype
     )
-    return Outcome(study.origin, tables, checks, study.notes, settled=study.settled)
+    artifacts = {ARTIFACT: calibration_tensors(study.calibration, releases.values())}
+    return Outcome(study.origin, tables, checks, study.notes, artifacts, study.settled)
 
 
 @torch.no_grad()
@@ -85,13 +88,13 @@ def _utility(
     key: str,
     context: Context,
 ) -> tuple[pd.DataFrame, float]:
-    batches = study.evaluation.tokens.split(max(1, BATCH_TOKENS // config.window))
-    keys = [content_key("utility", key, batch) for batch in batches]
+    batches = study.evaluation.split(BATCH_TOKENS)
+    keys = [content_key("utility", key, batch.tokens) for batch in batches]
     todo = sum(not context.cache.has(key) for key in keys)
     context.progress.stage("Measuring utility", todo * len(releases))
     found = []
     for batch, batch_key in zip(batches, keys, strict=True):
-        seed = int(content_key(config.seed, batch)[:15], 16)
+        seed = int(content_key(config.seed, batch.tokens)[:15], 16)
         centered = config.protocol == "centered"
         measure = partial(
             window_utility, study.model, batch, releases, centered, seed, context.progress
@@ -121,27 +124,18 @@ def _sweeps(
     key: str,
     context: Context,
     prefixes: slice,
-) -> list[tuple[str, Tensor]]:
-    """Each prefix's key in the cache, and what it leaks."""
-    model, layers = study.model, study.calibration.layers
+) -> list[tuple[str, dict[str, Tensor]]]:
+    """For some of the prefixes, each one's key in the cache and what it leaks."""
     tokens = study.prefixes.tokens[prefixes, : config.prefix_tokens + 1]
-    rows = model_input(model, tokens, config.protocol == "centered")
-    keys = [content_key("leakage", key, row) for row in rows]
-    candidates = Candidates(model, layers, rows.shape[1] - 1)
-    stage = "Sweeping the vocabulary"
-    if not candidates.packs:
-        stage += " in plain passes"
-    context.progress.stage(stage, sum(not context.cache.has(key) for key in keys))
+    rows = Batch.of(study.model, tokens, bos=config.protocol == "centered").ids
+    candidates = Candidates(study.model, study.calibration.layers, rows.shape[1] - 1)
 
-    def sweep(row: Tensor) -> dict[str, Tensor]:
-        seed = int(content_key(config.seed, row)[:15], 16)
-        arguments = (row[:-1], int(row[-1]), releases, seed, context.progress)
-        return {"found": prefix_leakage(candidates, *arguments)}
+    def measure(prefix: Tensor, token: int) -> dict[str, Tensor]:
+        seed = int(content_key(config.seed, torch.tensor([*prefix, token]))[:15], 16)
+        found = prefix_leakage(candidates, prefix, token, releases, seed, context.progress)
+        return {"found": found}
 
-    return [
-        (row_key, context.cache.remember(row_key, partial(sweep, row))["found"])
-        for row, row_key in zip(rows, keys, strict=True)
-    ]
+    return candidates.sweep(rows, measure, content_key("leakage", key), context)
 
 
 def _margins(model: Model, releases: list[Setting], sweeps: list[Tensor]) -> pd.DataFrame:
@@ -209,7 +203,7 @@ def _prefixes(config: FrontierConfig, study: FrontierStudy) -> pd.DataFrame:
 def _spectrum(study: FrontierStudy) -> pd.DataFrame:
     tables = []
     for layer, statistics in study.calibration.statistics.items():
-        values = statistics.gradient_eigen[0].numpy()
+        values = statistics.gradient_spectrum.values.flip(0).numpy()
         columns = {"eigenvalue": values, "energy": values.cumsum() / values.sum()}
         tables.append(pd.DataFrame(columns).assign(layer=layer, rank=range(1, len(values) + 1)))
     return pd.concat(tables, ignore_index=True)

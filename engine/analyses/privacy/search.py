@@ -14,7 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from engine.activations.candidates import Candidates
+from engine.activations.sweep import Candidates
 from engine.analyses.privacy.guide import Guide
 from engine.analyses.privacy.release import Release
 from engine.core.progress import Progress
@@ -104,7 +104,7 @@ class Search:
             matches, unique = best <= 1, second > 1
             if not unique:
                 return "ambiguous"
-            spare = second > 20 and (release.bits > 4 or tried >= NOISY_PATIENCE)
+            spare = second > 20 and (release.setting.bits > 4 or tried >= NOISY_PATIENCE)
             settled = matches and spare and release.project.rank >= LOWEST_SAFE_RANK
         else:
             width = len(release.deviation)

@@ -12,7 +12,7 @@ from engine.analyses.privacy.config import FrontierConfig
 from engine.analyses.privacy.release import Setting
 from engine.core.errors import InputError
 from engine.core.fields import resolve_layers
-from engine.core.outcome import Context, Origin, StoredRun
+from engine.core.outcome import Context, Origin
 from engine.core.sizing import Sizing
 from engine.model.model import Model
 from engine.text.corpus import corpus_of
@@ -45,6 +45,7 @@ def prepare(config: FrontierConfig, context: Context) -> FrontierStudy:
     corpus = corpus_of(config)
     context.progress.stage("Loading the model")
     model = context.model
+    model.require_head()
     shape = model.shape(context.cache)
     layers = resolve_layers(config.layers, shape.n_layers, embed=True)
     sizing = Sizing(config)
@@ -70,15 +71,8 @@ def prepare(config: FrontierConfig, context: Context) -> FrontierStudy:
         notes=text.notes + sizing.notes,
         prefixes=prefixes,
         evaluation=evaluation,
-        calibration=Calibration(model, text.training.tokens, layers, centered, context),
+        calibration=Calibration(model, text.training, layers, centered, context),
     )
-
-
-def prepare_stored(run: StoredRun, context: Context) -> FrontierStudy:
-    """A stored frontier's study again, from the cache where it still is."""
-    study = prepare(FrontierConfig(**run.manifest["config"]), context)
-    run.require_same_data(study.origin, "frontier")
-    return study
 
 
 def fit_ranks(sizing: Sizing[FrontierConfig], width: int) -> None:

@@ -1,14 +1,16 @@
 """What the model still predicts when a layer's states are replaced by their release."""
 
+from functools import partial
+
 import torch
-from jaxtyping import Float, Int
 from torch import Tensor
 
-from engine.analyses.privacy.calibration import model_input
+from engine.activations.batch import Batch
+from engine.activations.windows import Windows
 from engine.analyses.privacy.release import Release, Setting
 from engine.core.progress import Progress
+from engine.model.edits import Start, last_states
 from engine.model.model import Model
-from engine.model.passes import run_from
 from engine.numerics.divergence import Comparison
 
 BATCH_TOKENS = 512
@@ -16,28 +18,29 @@ BATCH_TOKENS = 512
 
 def window_utility(
     model: Model,
-    windows: Int[Tensor, "window position"],
+    windows: Windows,
     releases: dict[Setting, Release],
     centered: bool,
     seed: int,
     progress: Progress,
 ) -> dict[str, Tensor]:
-    """Means per window: `base` is the model's own loss; `released` is [release, (loss, KL,
-    agreement), window]. The blocks up to each layer run once for all releases."""
-    tokens = model_input(model, windows[:, :-1], centered)
-    layers = sorted({setting.layer for setting in releases} | {len(model.bridge.blocks) - 1})
-    states = dict(zip(layers, model.read(tokens, "resid_post", layers), strict=True))
-    compare = Comparison(model.head, states[layers[-1]][:, centered:], windows[:, 1:])
+    """The utility of each release, as means per window.
 
-    def measure(last: Tensor) -> Float[Tensor, "3 window"]:
-        return compare(last[:, centered:])
-
+    `base` is the model's own loss, and `released` is [release, (loss, KL, agreement), window]. The
+    blocks up to each layer run once for all releases.
+    """
+    batch = Batch.of(model, windows.inputs, bos=centered)
+    layers = sorted({setting.layer for setting in releases} | {model.n_layers - 1})
+    states = dict(zip(layers, model.read(batch.ids, "resid_post", layers), strict=True))
+    intact = batch.select(states[layers[-1]])
+    compare = Comparison(model.head, intact, windows.targets)
     results = []
     for setting, release in releases.items():
-        changed = states[setting.layer].clone()
         # Every release meets the same noise, so that their differences are their own.
-        changed[:, centered:] = release(changed[:, centered:], torch.Generator().manual_seed(seed))
-        results.append(measure(run_from(model, tokens, setting.layer, changed)))
+        change = partial(release, generator=torch.Generator().manual_seed(seed))
+        edit = batch.edit("resid_post", setting.layer, change)
+        last = last_states(model, batch.ids, [edit], Start(setting.layer, states[setting.layer]))
+        results.append(compare(batch.select(last)))
         model.require_finite(results[-1], setting.layer)
         progress.advance()
-    return {"base": measure(states[layers[-1]])[0], "released": torch.stack(results)}
+    return {"base": compare(intact)[0], "released": torch.stack(results)}

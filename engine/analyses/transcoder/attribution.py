@@ -56,26 +56,31 @@ class _Targets:
 
 
 def attribute(
-    frozen: Frozen, clt: Transcoder, codes: list[Code], head: Head, progress: Progress
+    frozen: Frozen,
+    counted: Int[Tensor, " token"],
+    clt: Transcoder,
+    codes: list[Code],
+    head: Head,
+    progress: Progress,
 ) -> Attribution:
-    """`codes` leave out the BOS position."""
+    """Every edge of a prompt's graph. `codes` are those of the `counted` positions."""
     depth, length, _ = frozen.outputs.shape
-    errors = frozen.outputs[:, 1:] - clt.decode(codes)
+    errors = frozen.outputs[:, counted] - clt.decode(codes)
     logits, probabilities = _salient_logits(head, frozen.final[-1])
-    n_sources = sum(len(code.values) for code in codes) + depth * (length - 1) + length
+    n_sources = sum(len(code.values) for code in codes) + depth * len(counted) + length
     size, targets, first = n_sources + len(logits), [], 0
     for layer, code in enumerate(codes):
         weights = clt.encoders[layer][code.features], clt.encoder_bias[layer][code.features]
-        targets.append(_Targets(layer, first, code.tokens + 1, *weights))
+        targets.append(_Targets(layer, first, counted[code.tokens], *weights))
         first += len(code.values)
     directions = head.weight[logits] - head.weight.mean(0)
     targets.append(_Targets(depth, n_sources, torch.full_like(logits, length - 1), directions, 0))
 
     constant = frozen.outputs.clone()
-    constant[:, 1:] = clt.decoder_bias[:, None]
+    constant[:, counted] = clt.decoder_bias[:, None]
     empty = frozen.run(torch.zeros_like(frozen.embedding)[None], list(constant[:, None]))
     edges, values, biases = (torch.zeros(shape) for shape in ((size, size), size, size))
-    sources = _Sources(frozen, clt, codes, errors)
+    sources = _Sources(frozen, counted, clt, codes, errors)
     progress.stage("Tracing the edges", sum(len(x.positions) * (x.site + 1) for x in targets))
     for group in targets:
         nodes = slice(group.first_node, group.first_node + len(group.positions))
@@ -98,8 +103,10 @@ def _salient_logits(head: Head, final: Float[Tensor, " width"]) -> tuple[Tensor,
 class _Sources:
     """One frozen pass over copies of the prompt, which serves every batch of targets."""
 
-    def __init__(self, frozen: Frozen, clt: Transcoder, codes: list[Code], errors: Tensor) -> None:
-        self._embedding, self._errors = frozen.embedding, errors
+    def __init__(
+        self, frozen: Frozen, counted: Tensor, clt: Transcoder, codes: list[Code], errors: Tensor
+    ) -> None:
+        self._embedding, self._counted, self._errors = frozen.embedding, counted, errors
         self.batch = min(BATCH_COPIES, max(4, BATCH_TOKENS // len(frozen.embedding)))
         self._leaves = [
             x.repeat(self.batch, 1, 1).requires_grad_() for x in (frozen.embedding, *frozen.outputs)
@@ -128,9 +135,12 @@ class _Sources:
         )
         features = site.new_zeros(self._n_features, count)
         errors = site.new_zeros(count, *self._errors.shape[:2])
-        reach = int(group.positions[some].max())  # No later position has an edge.
-        for layer, gradient in enumerate(later):
-            errors[:, layer] = (gradient[:, 1:] * self._errors[layer]).sum(2)
-            for position, (rows, vectors) in enumerate(self._writes[layer][:reach], 1):
-                features.index_add_(0, rows, vectors @ gradient[:, position].T)
+        reach = int(
+            (self._counted <= group.positions[some].max()).sum()
+        )  # No later token has an edge.
+        for layer, whole in enumerate(later):
+            gradient = whole.index_select(1, self._counted)
+            errors[:, layer] = (gradient * self._errors[layer]).sum(2)
+            for token, (rows, vectors) in enumerate(self._writes[layer][:reach]):
+                features.index_add_(0, rows, vectors @ gradient[:, token].T)
         return torch.cat([features.T, errors.flatten(1), (first * self._embedding).sum(2)], dim=1)

@@ -7,27 +7,35 @@ A feature keeps its whole pre-activation where that is strictly above its fixed 
 token's code does not depend on the other tokens in its batch.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
+from engine.activations.encoder import Encoder, Writes
 from engine.analyses.transcoder.sparse import Code, Decoder, Vectors, written
+from engine.core.errors import InputError
+from engine.core.outcome import Context, StoredRun
+from engine.core.saving import load_fitted, save_fitted
 from engine.numerics.kernels import linear
 
 States = Float[Tensor, "layer token width"]
 READ_SITES = ("mlp_in", "mlp_normalized", "resid_mid")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Transcoder:
+    """Call it on the MLPs' inputs, at the site that it `reads`, for their reconstructed outputs."""
+
     encoders: list[Float[Tensor, "feature width"]]
     encoder_bias: Float[Tensor, "layer feature"]
     thresholds: Float[Tensor, "layer feature"]
     decoders: list[Decoder]
     decoder_bias: Float[Tensor, "layer width"]
     reads: str = "mlp_in"
+    model: str | None = None  # The name of the model that it was made for.
 
     @property
     def n_layers(self) -> int:
@@ -36,6 +44,23 @@ class Transcoder:
     @property
     def n_features(self) -> int:
         return len(self.encoders[0])
+
+    def __call__(self, inputs: Float[Tensor, "layer *batch width"]) -> Tensor:
+        if len(inputs) != self.n_layers:
+            raise InputError(f"Give the inputs of all {self.n_layers} layers, on the first axis.")
+        rows = inputs.reshape(self.n_layers, -1, inputs.shape[-1]).float()
+        return self.decode(self.codes(rows)).view(inputs.shape).to(inputs.dtype)
+
+    def encoder(self, layer: int) -> Encoder:
+        """The map from one layer's MLP inputs to its features' activations."""
+        if not 0 <= layer < self.n_layers:
+            raise InputError(f"This transcoder has layers 0 to {self.n_layers - 1}.")
+        return Encoder(self.encoders[layer], self.encoder_bias[layer], self.thresholds[layer])
+
+    def decoder_rows(self, layer: int, features: Int[Tensor, " feature"]) -> Writes:
+        """What a unit of each of some features adds to its own and each later MLP's output."""
+        targets = self.decoders[layer][features].unbind(1)
+        return {("mlp_out", layer + n): rows for n, rows in enumerate(targets)}
 
     def encode(self, inputs: Vectors, layer: int) -> Code:
         pre = linear(inputs, self.encoders[layer], self.encoder_bias[layer])
@@ -51,12 +76,23 @@ class Transcoder:
     def decode(self, codes: list[Code]) -> States:
         return self.writes(codes).add_(self.decoder_bias[:, None])
 
-    def to(self, device: torch.device) -> "Transcoder":
+    def to(self, device: torch.device | str) -> "Transcoder":
         moved = {name: tensor.to(device) for name, tensor in self.tensors().items()}
-        return replace(Transcoder.from_tensors(moved), reads=self.reads)
+        return Transcoder.from_tensors(moved, self.model)
+
+    def save(self, folder: str | Path) -> None:
+        """Write transcoder.safetensors and transcoder.json."""
+        save_fitted(
+            folder, "transcoder", self.tensors(), {"model": self.model, "reads": self.reads}
+        )
+
+    @staticmethod
+    def load(folder: str | Path) -> "Transcoder":
+        tensors, settings = load_fitted(folder, "transcoder")
+        return Transcoder.from_tensors(tensors, settings["model"])
 
     def tensors(self) -> dict[str, Tensor]:
-        """Under circuit-tracer's names, and with the site that the features read."""
+        """The weights under circuit-tracer's names, and the site that the features read."""
         parts = {
             "W_enc": self.encoders,
             "W_dec": self.decoders,
@@ -68,7 +104,7 @@ class Transcoder:
         return named | {"reads": torch.tensor(READ_SITES.index(self.reads))}
 
     @staticmethod
-    def from_tensors(tensors: dict[str, Tensor]) -> "Transcoder":
+    def from_tensors(tensors: dict[str, Tensor], model: str | None = None) -> "Transcoder":
         n_layers = sum(name.startswith("W_enc_") for name in tensors)
 
         def rows(name: str) -> list[Tensor]:
@@ -81,7 +117,19 @@ class Transcoder:
             rows("W_dec"),
             torch.stack(rows("b_dec")),
             READ_SITES[int(tensors["reads"])],
+            model,
         )
+
+
+def stored_transcoder(run: StoredRun, _: Context | None) -> Transcoder:
+    return Transcoder.from_tensors(stored_tensors(run), run.manifest["model"])
+
+
+def stored_tensors(run: StoredRun) -> dict[str, Tensor]:
+    saved = run.artifact("clt")
+    if saved is None:
+        raise run.lacks("its transcoder's weights")
+    return saved
 
 
 class SquaredError:

@@ -12,7 +12,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from engine.activations.candidates import Candidates
+from engine.activations.batch import Batch
+from engine.activations.sweep import Candidates
 from engine.activations.windows import Windows
 from engine.analyses.transcoder.clt import States, Transcoder
 from engine.analyses.transcoder.report import spearman
@@ -41,7 +42,7 @@ def code_tables(
 
     Also returns the median pairwise distance of each of KINDS.
     """
-    tokens, generator = text.tokens[:, :-1], torch.Generator().manual_seed(seed)
+    tokens, generator = text.inputs, torch.Generator().manual_seed(seed)
     places = _distinct_prompts(tokens, n_positions, generator)
     windows, positions = places // tokens.shape[1], places % tokens.shape[1]
     dense = [_rows(code, places) for code in codes]
@@ -64,7 +65,9 @@ def code_tables(
         alone = twin.bincount()[twin] == 1
         for n in torch.where(~alone)[0].tolist():
             ids = tokens[windows[n], : positions[n] + 1].tolist()
-            words = "…" * (len(ids) > CONTEXT_TOKENS) + model.decode(ids[-CONTEXT_TOKENS:])
+            words = model.decode(ids[-CONTEXT_TOKENS:])
+            if len(ids) > CONTEXT_TOKENS:
+                words = f"…{words}"
             active = sum(int(rows[n].count_nonzero()) for rows in dense[used])
             collisions.append(
                 {"scope": scope, "collision": int(twin[n]), "active": active, "text": words}
@@ -87,7 +90,7 @@ def code_tables(
 
 
 def _distinct_prompts(tokens: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """Places among the tokens, in order. Two windows may start alike: that is one prompt."""
+    """Flat places of tokens that end distinct prompts, in order. Two windows may start alike."""
     found: dict[tuple[int, ...], int] = {}
     for place in torch.randperm(tokens.numel(), generator=generator).tolist():
         window, position = divmod(place, tokens.shape[1])
@@ -108,10 +111,10 @@ def _rows(code: Code, places: Int[Tensor, " place"]) -> Float[Tensor, "place fea
 def _hidden_states(model: Model, tokens: Tensor, places: Tensor, layer: int) -> Tensor:
     windows, rows = (places // tokens.shape[1]).unique(return_inverse=True)
     states = [
-        model.read(model.with_bos(batch), "resid_post", [layer])[0][:, 1:].cpu()
-        for batch in tokens[windows].split(max(1, model.batch_tokens // tokens.shape[1]))
+        Batch.of(model, some).read(model, [("resid_post", layer)])[0].cpu()
+        for some in tokens[windows].split(max(1, model.batch_tokens // tokens.shape[1]))
     ]
-    return torch.cat(states)[rows, places % tokens.shape[1]]
+    return torch.cat(states)[rows * tokens.shape[1] + places % tokens.shape[1]]
 
 
 def pair_distances(rows: Float[Tensor, "place feature"]) -> Float[Tensor, "3 place place"]:
@@ -141,19 +144,18 @@ def margin_tables(
     table = pd.DataFrame(KINDS, columns=["scope", "code"]).assign(pairwise_median=medians)
     if not len(text.tokens):
         return {"clt_margins": table}
-    rows = model.with_bos(text.tokens[:, : PREFIX_TOKENS + 1])
-    keys = [content_key("code margins", key, layer, row) for row in rows]
+    tokens = text.tokens[:, : PREFIX_TOKENS + 1]
+    rows = Batch.of(model, tokens).ids
     points = [(clt.reads, n) for n in range(layer + 1)]
     candidates = Candidates(model, [layer], rows.shape[1] - 1, points)
-    context.progress.stage("Sweeping the vocabulary", sum(not context.cache.has(k) for k in keys))
+    measure = partial(prefix_margins, candidates, clt, progress=context.progress)
+    sweeps = candidates.sweep(rows, measure, content_key("code margins", key, layer), context)
     found = []
-    for prefix, (row, row_key) in enumerate(zip(rows, keys, strict=True)):
-        sweep = partial(prefix_margins, candidates, clt, row[:-1], int(row[-1]), context.progress)
-        nearest = context.cache.remember(row_key, sweep)
+    for prefix, (row, (_, nearest)) in enumerate(zip(tokens, sweeps, strict=True)):
         found.append(
             table.assign(
                 prefix=prefix,
-                text=model.decode(row[1:-1].tolist()),
+                text=model.decode(row[:-1].tolist()),
                 token=model.token_label(int(row[-1])),
                 rival=list(map(model.token_label, nearest["rivals"].tolist())),
                 margin=nearest["margins"].numpy(),
@@ -178,16 +180,14 @@ def prefix_margins(
     """The distance from the true token's code to the nearest other token's, for each of KINDS."""
     hidden, *inputs = candidates.states(prefix, torch.tensor([token]))
     truths = [clt.encode(x, n).dense(clt.n_features)[0].cpu() for n, x in enumerate(inputs)]
-    rivals = candidates.vocabulary[candidates.vocabulary != token]
     margins = torch.full((len(KINDS),), torch.inf, dtype=torch.float64)
     nearest = torch.zeros(len(KINDS), dtype=torch.int64)
-    for tokens, states in candidates.chunks(prefix, rivals):
+    for tokens, states in candidates.rivals(prefix, token, progress):
         apart = (states[0] - hidden).square_().sum(1).cpu().double()
         found = torch.cat([apart[None], *_code_distances(clt, states[1:], truths, margins[-2:])])
         least, places = found.min(1)
         nearest = torch.where(least < margins, tokens[places], nearest)
         margins = margins.minimum(least)
-        progress.advance(len(tokens) / len(rivals))
     squared = torch.tensor([code != "support" for _, code in KINDS])
     return {"margins": torch.where(squared, margins.sqrt(), margins), "rivals": nearest}
 
@@ -195,8 +195,10 @@ def prefix_margins(
 def _code_distances(
     clt: Transcoder, inputs: States, truths: list[Tensor], best: Float[Tensor, "2"]
 ) -> tuple[Float[Tensor, "2 token"], Float[Tensor, "2 token"]]:
-    """For the last layer, and for the stack. A stack's distances only grow with each layer, so a
-    token that is already past the `best` in both is not encoded further.
+    """Each token's two distances from the true code: in the last layer, and in the whole stack.
+
+    A stack's distances only grow with each layer, so a token that is already past the `best` in
+    both is not encoded further.
     """
     last = len(inputs) - 1
     own = _distances_to(clt.encode(inputs[last], last), truths[last])

@@ -10,6 +10,7 @@ CLT = Analysis(
     run=Deferred("engine.analyses.transcoder.run:run_clt"),
     cost=Deferred("engine.analyses.transcoder.costs:clt_cost"),
     report=Deferred("engine.analyses.transcoder.report:clt_report"),
+    fitted=Deferred("engine.analyses.transcoder.clt:stored_transcoder"),
     next_step="Trace a prompt with: layerscope graph --clt {} --prompt TEXT",
 )
 GRAPH = Analysis(

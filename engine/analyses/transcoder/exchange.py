@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from engine.analyses.transcoder.clt import READ_SITES, Transcoder
+from engine.analyses.transcoder.clt import READ_SITES, Transcoder, stored_tensors
 from engine.core.errors import InputError
 from engine.core.limits import require_memory
 from engine.core.outcome import StoredRun
@@ -27,16 +27,6 @@ INPUT_HOOKS = {
 }
 OUTPUT_HOOK = "hook_mlp_out"
 KIND = "cross_layer_transcoder"
-
-
-def stored_tensors(run: StoredRun) -> dict[str, Tensor]:
-    saved = run.artifact("clt")
-    if saved is None:
-        raise InputError(
-            f"{run.id} has no transcoder weights: example runs ship without them. Start a "
-            "transcoder run of your own."
-        )
-    return saved
 
 
 def write_checkpoint(run: StoredRun, folder: Path) -> None:

@@ -3,10 +3,9 @@
 import pandas as pd
 import torch
 
+from engine.activations.batch import Batch
 from engine.analyses.transcoder.attribution import Attribution, attribute
-from engine.analyses.transcoder.clt import Transcoder
 from engine.analyses.transcoder.config import GraphConfig
-from engine.analyses.transcoder.exchange import stored_tensors
 from engine.analyses.transcoder.pruning import Kinds, prune
 from engine.analyses.transcoder.sparse import Code
 from engine.core.cache import content_key
@@ -23,24 +22,25 @@ BYTES_PER_PAIR = 12  # The edges, their shares, and a passing copy.
 @torch.no_grad()
 def run_graph(config: GraphConfig, context: Context) -> Outcome:
     parent = context.parents["clt"]
-    saved, trained = stored_tensors(parent), parent.manifest["config"]
+    clt, window = parent.fitted(), parent.manifest["config"]["window"]
     context.progress.stage("Loading the model")
     model = context.model
     ids = model.encode_prompt(config.prompt, model.shape(context.cache).context - 1)
     _require_room(len(ids), len(ids) * (parent.tables["clt_layers"]["active"].sum()))
-    model.require_weights(saved["signature"], "transcoder", "clt")
-    clt = Transcoder.from_tensors(saved).to(model.device)
+    clt = clt.to(model.device)
     if reason := why_untraceable(model, clt.reads):
         raise InputError(reason, "clt")
-    frozen = Frozen(model, torch.tensor([model.bos, *ids]), clt.reads)
-    codes = clt.codes(frozen.inputs[:, 1:])
+    batch = Batch.of(model, torch.tensor([ids]))
+    frozen = Frozen(model, batch.ids[0], clt.reads)
+    counted = torch.where(batch.mask[0])[0].to(model.device)
+    codes = clt.codes(frozen.inputs[:, counted])
     kinds = Kinds(sum(len(code.values) for code in codes), clt.n_layers * len(ids), len(ids) + 1)
     _require_room(len(ids), kinds.features)
 
-    graph = attribute(frozen, clt, codes, model.head, context.progress)
+    graph = attribute(frozen, counted, clt, codes, model.head, context.progress)
     context.progress.stage("Pruning")
     pruned = prune(graph.edges, kinds, graph.probabilities, config.node_share, config.edge_share)
-    nodes = _nodes(model, ids, codes, graph).assign(
+    nodes = _nodes(model, batch.ids[0].tolist(), counted.cpu(), codes, graph).assign(
         influence=pruned.influence.numpy(), cumulative=pruned.cumulative.numpy()
     )
     weights = graph.edges[pruned.targets, pruned.sources]
@@ -62,8 +62,8 @@ def run_graph(config: GraphConfig, context: Context) -> Outcome:
     gap, most = graph.gap, LINEAR_WITHIN[model.dtype]
     meaning = f"most that a node's edges and bias miss its value by; should be at most {most:g}"
     notes = []
-    if len(ids) > trained["window"]:
-        notes.append(f"The transcoder was assessed on only {trained['window']} positions.")
+    if len(ids) > window:
+        notes.append(f"The transcoder was assessed on only {window} positions.")
     origin = model.origin(config.prompt[:60], content_key(ids))
     return Outcome(origin, tables, [Check("edges_sum_to_nodes", gap <= most, gap, meaning)], notes)
 
@@ -80,20 +80,22 @@ def _require_room(n_tokens: int, n_nodes: float) -> None:
     require_memory(size, "Shorten the prompt.", "prompt")
 
 
-def _nodes(model: Model, ids: list[int], codes: list[Code], graph: Attribution) -> pd.DataFrame:
-    """Position 0 is the BOS. For a token or a logit, `feature` is its token id."""
-    ids, depth = [model.bos, *ids], len(codes)
+def _nodes(
+    model: Model, ids: list[int], counted: torch.Tensor, codes: list[Code], graph: Attribution
+) -> pd.DataFrame:
+    """A row for each node. For a token or a logit, `feature` is its token id."""
+    depth = len(codes)
     parts = [
         {
             "kind": "feature",
             "layer": layer,
-            "position": code.tokens.cpu() + 1,
+            "position": counted[code.tokens.cpu()],
             "feature": code.features.cpu(),
             "activation": code.values.cpu(),
         }
         for layer, code in enumerate(codes)
     ]
-    parts += [{"kind": "error", "layer": n, "position": range(1, len(ids))} for n in range(depth)]
+    parts += [{"kind": "error", "layer": n, "position": counted} for n in range(depth)]
     parts.append({"kind": "token", "layer": -1, "position": range(len(ids)), "feature": ids})
     logits = {"feature": graph.logits, "probability": graph.probabilities}
     parts.append({"kind": "logit", "layer": depth, "position": len(ids) - 1, **logits})

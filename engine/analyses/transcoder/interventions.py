@@ -1,21 +1,22 @@
 """What the real model predicts when its MLPs are replaced, or features' writes are taken out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import pandas as pd
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from torch import Tensor
 
+from engine.activations.batch import Batch
 from engine.activations.windows import Windows
 from engine.analyses.transcoder.clt import Transcoder
 from engine.analyses.transcoder.scores import Firings
 from engine.analyses.transcoder.sparse import Code, written
 from engine.core.progress import Progress
+from engine.model.edits import Edit, Start, last_states
 from engine.model.model import Model
-from engine.model.passes import mlp_states, run_edited
 from engine.numerics.divergence import Comparison, token_losses
 from engine.numerics.intervals import mean_and_interval
 
@@ -23,7 +24,7 @@ BATCH_TOKENS = 512
 CHECKED_FEATURES = 32
 CHECKED_FIRINGS = 8
 Chosen = Bool[Tensor, "layer feature"]
-Tokens = Int[Tensor, "window position"]
+LastStates = Float[Tensor, "token width"]
 
 
 def feature_groups(features: pd.DataFrame, seed: int) -> dict[tuple[str, bool], Chosen]:
@@ -56,26 +57,26 @@ def intervention_tables(
     """The replacements, the ablations of groups, and the intact model's loss."""
     layers = [*range(clt.n_layers), None]
     replacements = [{"layer": n, "replacement": by} for n in layers for by in ("clt", "mean")]
-    batches = text.tokens.split(max(1, BATCH_TOKENS // text.tokens.shape[1]))
+    batches = text.split(BATCH_TOKENS)
     progress.stage("Replacing MLPs and ablating", len(batches) * (len(replacements) + len(groups)))
     found, intact, fired = [], [], torch.zeros(len(groups))
     for windows in batches:
-        tokens = windows[:, :-1]
-        states = model.read(model.with_bos(tokens), "resid_post", range(-1, clt.n_layers))
-        compare = Comparison(model.head, states[-1][:, 1:], windows[:, 1:])
-        codes = clt.codes(mlp_states(model, tokens, clt.reads)[0])
+        batch = Batch.of(model, windows.inputs)
+        states = model.read(batch.ids, "resid_post", range(-1, clt.n_layers))
+        compare = Comparison(model.head, batch.select(states[-1]), windows.targets)
+        codes = clt.codes(batch.read(model, [(clt.reads, n) for n in range(clt.n_layers)]))
         results = []
-        for last in _replaced(model, clt, tokens, states, codes, mean.to(states[0])):
+        for last in _replaced(model, clt, batch, states, codes, mean.to(states[0])):
             results.append(compare(last))
             progress.advance()
         for n, chosen in enumerate(groups.values()):
             chosen = chosen.to(model.device)
             kept = [code.only(chosen[layer, code.features]) for layer, code in enumerate(codes)]
             fired[n] += sum(len(code.values) for code in kept)
-            results.append(compare(without(model, clt, tokens, kept)))
+            results.append(compare(_without(model, clt, batch, kept)))
             progress.advance()
         found.append(torch.stack(results))
-        intact.append(compare(states[-1][:, 1:])[0])
+        intact.append(compare(batch.select(states[-1]))[0])
     results_by_window = torch.cat(found, dim=2)
     costs = pd.DataFrame(
         mean_and_interval(results_by_window[:, 1], text.documents, seed).T.numpy(),
@@ -84,7 +85,7 @@ def intervention_tables(
     ablations = pd.DataFrame(
         {"ablated": name, "whole": whole, "features": int(chosen.sum()), "active": float(count)}
         for ((name, whole), chosen), count in zip(
-            groups.items(), fired / text.tokens[:, 1:].numel(), strict=True
+            groups.items(), fired / text.targets.numel(), strict=True
         )
     )
     return (
@@ -94,54 +95,63 @@ def intervention_tables(
     )
 
 
+def _edited(
+    model: Model, batch: Batch, edits: list[Edit], start: Start | None = None
+) -> LastStates:
+    return batch.select(last_states(model, batch.ids, edits, start))
+
+
 def _replaced(
     model: Model,
     clt: Transcoder,
-    tokens: Tokens,
-    states: list[Tensor],
+    batch: Batch,
+    block_inputs: list[Tensor],
     codes: list[Code],
     mean: Float[Tensor, "layer width"],
-) -> Iterator[Tensor]:
+) -> Iterator[LastStates]:
     """The last states with each MLP replaced alone, and then with all: by the CLT, by the mean."""
-    rebuilt = clt.decode(codes).unflatten(1, tokens.shape)
+
+    def replacing(layer: int, outputs: Tensor) -> Edit:
+        return batch.edit("mlp_out", layer, lambda _: outputs[layer])
+
+    rebuilt = clt.decode(codes)
     for layer in range(clt.n_layers):
+        start = Start(layer - 1, block_inputs[layer])
         for outputs in (rebuilt, mean):
-            yield run_edited(model, tokens, "mlp_out", {layer: _to(outputs[layer])}, states[layer])
-    yield replacement_model(model, clt, tokens)
-    yield run_edited(model, tokens, "mlp_out", {n: _to(row) for n, row in enumerate(mean)})
+            yield _edited(model, batch, [replacing(layer, outputs)], start)
+    yield _all_replaced(model, clt, batch)
+    yield _edited(model, batch, [replacing(layer, mean) for layer in range(clt.n_layers)])
 
 
-def _to(value: Tensor) -> Callable[[Tensor], Tensor]:
-    return lambda _: value
-
-
-def replacement_model(model: Model, clt: Transcoder, tokens: Tokens) -> Tensor:
+def _all_replaced(model: Model, clt: Transcoder, batch: Batch) -> LastStates:
     """The last states with every MLP replaced, so that later features read the earlier errors."""
     codes: list[Code] = []
 
-    def encode(state: Tensor) -> None:
-        rows = state.reshape(len(tokens), -1, state.shape[-1])[:, 1:].flatten(0, 1)
-        codes.append(clt.encode(rows.float(), len(codes)))
+    def encode(layer: int, inputs: Tensor) -> None:
+        codes.append(clt.encode(inputs, layer))
 
-    def decode(layer: int, state: Tensor) -> Tensor:
-        return (written(codes, clt.decoders, layer) + clt.decoder_bias[layer]).view(state.shape)
+    def decode(layer: int, _: Tensor) -> Tensor:
+        return written(codes, clt.decoders, layer) + clt.decoder_bias[layer]
 
-    layers = range(clt.n_layers)
-    with model.hooked(clt.reads, dict.fromkeys(layers, encode)):
-        return run_edited(model, tokens, "mlp_out", {n: partial(decode, n) for n in layers})
+    edits = [batch.edit(clt.reads, n, partial(encode, n)) for n in range(clt.n_layers)]
+    edits += [batch.edit("mlp_out", n, partial(decode, n)) for n in range(clt.n_layers)]
+    return _edited(model, batch, edits)
 
 
-def without(model: Model, clt: Transcoder, tokens: Tokens, codes: list[Code]) -> Tensor:
+def _without(model: Model, clt: Transcoder, batch: Batch, codes: list[Code]) -> LastStates:
     """The last states with the codes' writes subtracted from the real MLPs' outputs."""
-    writes = clt.writes(codes).unflatten(1, tokens.shape)
-    edits = {layer: partial(torch.sub, other=write) for layer, write in enumerate(writes)}
-    return run_edited(model, tokens, "mlp_out", edits)
+    edits = [_subtracting(batch, layer, write) for layer, write in enumerate(clt.writes(codes))]
+    return _edited(model, batch, edits)
+
+
+def _subtracting(batch: Batch, layer: int, write: Float[Tensor, "token width"]) -> Edit:
+    return batch.edit("mlp_out", layer, lambda outputs: outputs - write)
 
 
 def single_ablations(
     model: Model,
     clt: Transcoder,
-    windows: Tokens,
+    windows: Windows,
     firings: list[Firings],
     features: pd.DataFrame,
     seed: int,
@@ -154,7 +164,7 @@ def single_ablations(
     """
     measured = features[features["class"].isin(["scaffold", "backbone"])]
     sample = measured.sample(min(CHECKED_FEATURES, len(measured)), random_state=seed).sort_index()
-    generator, length = torch.Generator().manual_seed(seed), windows.shape[1] - 1
+    generator, length = torch.Generator().manual_seed(seed), windows.inputs.shape[1]
     progress.stage("Checking scores against ablations", len(sample))
     rows: list[dict[str, Any]] = []
     for layer, feature, score in sample[["layer", "feature", "score"]].itertuples(index=False):
@@ -165,18 +175,21 @@ def single_ablations(
         ranks = (strata.double() * len(ranked) / CHECKED_FIRINGS).long().clamp(max=len(ranked) - 1)
         drawn = fired.code.only(ranked[ranks])
         text, places = windows[drawn.tokens // length], drawn.tokens % length
-        scale = torch.zeros(len(text), length, 1).to(model.device)
-        scale[range(len(text)), places, 0] = drawn.values.to(model.device)
-        edits = {
-            layer + target: partial(torch.sub, other=scale * row)
+        batch = Batch.of(model, text.inputs)
+        scale = torch.zeros(len(text), length, 1)
+        scale[range(len(text)), places, 0] = drawn.values
+        edits = [
+            _subtracting(batch, layer + target, scale.flatten(0, 1).to(row) * row)
             for target, row in enumerate(clt.decoders[layer][feature])
-        }
-        tokens = text[:, :-1]
-        before, intact = model.read(model.with_bos(tokens), "resid_post", [layer - 1, max(edits)])
+        ]
+        before, intact = model.read(batch.ids, "resid_post", [layer - 1, clt.n_layers - 1])
         later = torch.arange(length) >= places[:, None]  # Earlier predictions cannot change.
         losses = [
-            token_losses(model.head, last[later], text[:, 1:][later]).cpu().double()
-            for last in (run_edited(model, tokens, "mlp_out", edits, before), intact[:, 1:])
+            token_losses(model.head, last[later.flatten()], text.targets[later]).cpu().double()
+            for last in (
+                _edited(model, batch, edits, Start(layer - 1, before)),
+                batch.select(intact),
+            )
         ]
         changes = torch.where(later)[0].bincount(losses[0] - losses[1])
         real = float(changes.abs().mean())

@@ -18,6 +18,7 @@ from engine.analyses.transcoder.config import CltConfig
 from engine.analyses.transcoder.exchange import read_checkpoint
 from engine.analyses.transcoder.portraits import portrait_tables
 from engine.analyses.transcoder.scores import Firings, feature_table, firings_of
+from engine.analyses.transcoder.states import mlp_gradients, mlp_states
 from engine.analyses.transcoder.text import clt_text, fit_features
 from engine.analyses.transcoder.train import Checkpoints, Recipe, train_transcoder
 from engine.core.cache import content_key
@@ -25,8 +26,8 @@ from engine.core.fields import resolve_layers
 from engine.core.limits import require_memory
 from engine.core.outcome import Context, Outcome
 from engine.core.sizing import Sizing
+from engine.model.frozen import why_untraceable
 from engine.model.model import Model
-from engine.model.passes import mlp_gradients, mlp_states
 from engine.text.corpus import corpus_of
 
 SCORING_TOKENS = 1024
@@ -40,6 +41,7 @@ def run_clt(config: CltConfig, context: Context) -> Outcome:
     corpus = corpus_of(config)
     context.progress.stage("Loading the model")
     model = context.model
+    model.require_head()
     shape = model.shape(context.cache)
     [code_layer] = resolve_layers([config.code_layer], shape.n_layers, False, "code_layer")
     sizing = Sizing(config)
@@ -50,8 +52,11 @@ def run_clt(config: CltConfig, context: Context) -> Outcome:
         curve = pd.DataFrame()
     else:
         fit_features(sizing, shape)
-        clt, curve = train(sizing.config, model, text, context)
         notes = []
+        if untraceable := why_untraceable(model, "mlp_in"):
+            context.progress.warn(untraceable)
+            notes.append(untraceable)
+        clt, curve = train(sizing.config, model, text, context)
     config = sizing.config
     tables = _assess(config, model, clt, text, code_layer, context) | {"clt_curve": curve}
     return Outcome(
@@ -69,7 +74,7 @@ def train(
 ) -> tuple[Transcoder, pd.DataFrame]:
     cache = context.cache
     shape = model.shape(cache)
-    tokens = text.training.tokens[:, :-1]
+    tokens = text.training.inputs
     _, validation = text.held_out
     read = partial(mlp_states, model, reads="mlp_in")
     n_cached = CACHE_SHARE * cache.room() / (4 * shape.n_layers * shape.d_model)
@@ -77,7 +82,7 @@ def train(
     recipe = Recipe(config.features, config.active, config.epochs, config.seed)
     key = content_key("clt", model.key, tokens, validation.tokens, astuple(recipe))
     context.progress.stage("Reading a first sample")
-    pairs = read(validation.tokens[:, :-1])
+    pairs = read(validation.inputs)
     return train_transcoder(shards, pairs, recipe, context.progress, Checkpoints(cache, key))
 
 
@@ -86,7 +91,7 @@ def _assess(
 ) -> dict[str, pd.DataFrame]:
     seed, progress = config.seed, context.progress
     held_out, _ = text.held_out
-    tokens = held_out.tokens[:, :-1]
+    tokens = held_out.inputs
     firings, error = _score(model, clt, held_out, context)
     features = feature_table(firings, clt.n_features, config.threshold, config.min_fires)
     tables = {"clt_features": features, "clt_layers": _layers(features, error, tokens.numel())}
@@ -98,7 +103,7 @@ def _assess(
         model, clt, some, error.mean, groups, seed, progress
     )
     tables["clt_score_checks"] = interventions.single_ablations(
-        model, clt, held_out.tokens, firings, features, seed, progress
+        model, clt, held_out, firings, features, seed, progress
     )
 
     progress.stage("Comparing support codes")
@@ -110,10 +115,10 @@ def _assess(
     sizes = {
         "features": clt.n_features,
         "reads": clt.reads,
-        "train_tokens": text.training.tokens[:, :-1].numel(),
+        "train_tokens": text.training.inputs.numel(),
         "eval_tokens": tokens.numel(),
         "eval_documents": len(held_out.documents.unique()),
-        "intervention_tokens": some.tokens[:, :-1].numel(),
+        "intervention_tokens": some.inputs.numel(),
         "loss": loss,
         "code_layer": code_layer,
         "vocabulary": len(model.vocabulary),
@@ -124,7 +129,7 @@ def _assess(
 def _score(
     model: Model, clt: Transcoder, text: Windows, context: Context
 ) -> tuple[list[Firings], SquaredError]:
-    batches = text.tokens.split(max(1, SCORING_TOKENS // (text.tokens.shape[1] - 1)))
+    batches = text.split(SCORING_TOKENS)
     context.progress.stage("Scoring the features", len(batches))
     error = SquaredError()
     found: list[list[Firings]] = []
@@ -151,4 +156,4 @@ def _layers(features: pd.DataFrame, error: SquaredError, n_tokens: int) -> pd.Da
 def _spread(text: Windows, count: int) -> Windows:
     """Evenly spaced windows, so that they come from as many documents as possible."""
     rows = torch.arange(count) * len(text.tokens) // max(1, count)
-    return Windows(text.tokens[rows], text.documents[rows])
+    return text[rows]

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from engine.analyses.lens.ridge import regress
 from torch.distributions import Categorical, kl_divergence
 from torch.nn.functional import cross_entropy, layer_norm
 
 import engine
 from engine.analyses.lens import objective
 from engine.analyses.lens.assess import HeldOut, assess
-from engine.analyses.lens.ridge import regress
-from engine.analyses.lens.translators import Translators
+from engine.analyses.lens.lens import Lens
 from engine.core.progress import Progress
 from engine.model.head import Head
 from engine.numerics.intervals import mean_and_interval
@@ -122,13 +122,11 @@ def test_each_self_check_can_fail(monkeypatch):
         return [check.name for check in checks if not check.passed]
 
     assert failed(good, head(states[-1])) == []
-    assert failed(Translators.identity(3, 8)) == ["fitting_lowers_kl"]
+    assert failed(Lens.identity(3, 8)) == ["fitting_lowers_kl"]
     assert failed(good, 2 * head(states[-1])) == ["last_layer_is_final"]
-    moved = Translators(good.weight, good.bias + torch.tensor([0, 0, 1])[:, None])
+    moved = Lens(good.weight, good.bias + torch.tensor([0, 0, 1])[:, None])
     assert failed(moved) == ["last_layer_is_final"]
-    monkeypatch.setattr(
-        Translators, "identity", lambda *_, **__: Translators(good.weight / 2, good.bias)
-    )
+    monkeypatch.setattr(Lens, "identity", lambda *_, **__: Lens(good.weight / 2, good.bias))
     assert failed(good) == ["untrained_ties_logit"]
 
 

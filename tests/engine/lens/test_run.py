@@ -13,7 +13,7 @@ from engine import LensConfig, TrajectoryConfig
 from engine.analyses.lens import states
 from engine.cli.main import main
 from engine.core.errors import InputError
-from engine.model.model import open_model
+from engine.model.opening import open_model
 from engine.store.queries import run_tables, stored_run
 from tests.tiny import BOS, FAMILIES, reference, save_tiny
 

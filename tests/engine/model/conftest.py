@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from engine import ProbeConfig
-from engine.model.model import open_model
+from engine.model.opening import open_model
 
 IDS = torch.randint(1, 300, (3, 12), generator=torch.Generator().manual_seed(0))
 

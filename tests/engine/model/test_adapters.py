@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from engine import ProbeConfig
 from engine.core.errors import InputError
-from engine.model.model import reopen_model
+from engine.model.opening import reopen_model
 from engine.model.sizes import model_sizes
 from engine.model.source import fingerprint
 from tests.engine.model.conftest import IDS, assert_same_model, opened, with_lora

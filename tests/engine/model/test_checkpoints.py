@@ -223,7 +223,7 @@ PROCESS = """
 import json, logging, os, random, sys, warnings
 import numpy, torch, transformers
 from engine import ProbeConfig
-from engine.model.model import open_model
+from engine.model.opening import open_model
 
 def state():
     return {

@@ -9,7 +9,7 @@ from huggingface_hub.utils import _http
 
 from engine import ProbeConfig
 from engine.core.errors import InputError
-from engine.model.model import forget_model, reopen_model
+from engine.model.opening import forget_model, reopen_model
 from engine.model.sizes import model_sizes
 from engine.model.source import fingerprint
 from tests.engine.model.conftest import IDS, assert_same_model, opened, with_lora

@@ -5,12 +5,12 @@ import weakref
 import pytest
 import torch
 import transformers
+from engine.model.passes import states_and_gradients
 
 from engine import ProbeConfig
 from engine.core.errors import InputError
 from engine.model.live import live_model, live_sizes
-from engine.model.model import reopen_model
-from engine.model.passes import states_and_gradients
+from engine.model.opening import reopen_model
 from engine.model.sizes import model_sizes
 from tests.engine.model.conftest import IDS, assert_same_model, opened, with_lora
 from tests.tiny import reference

@@ -3,10 +3,11 @@
 import pandas as pd
 import pytest
 import torch
+from engine.model.passes import run_from
 
 import engine
 from engine import FrontierConfig
-from engine.activations.candidates import Candidates
+from engine.activations.sweep import Candidates
 from engine.analyses.privacy import leakage
 from engine.analyses.privacy import run as frontier
 from engine.analyses.privacy.release import Projection, Release, Setting, build_releases
@@ -15,8 +16,7 @@ from engine.analyses.privacy.study import grid, prepare
 from engine.core.errors import CancelledError, InputError
 from engine.core.outcome import Context
 from engine.core.progress import Progress
-from engine.model.model import open_model
-from engine.model.passes import run_from
+from engine.model.opening import open_model
 from tests.conftest import called
 from tests.tiny import FAMILIES, N_TOKENS, reference
 

@@ -9,7 +9,8 @@ from engine import ProbeConfig
 from engine.activations.tokens import tokenize
 from engine.analyses.probes.run import run_probe
 from engine.core.errors import InputError
-from engine.model.model import Model, open_model
+from engine.model.model import Model
+from engine.model.opening import open_model
 from engine.store.queries import run_tables, stored_run
 from tests.conftest import called
 

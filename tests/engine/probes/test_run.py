@@ -17,7 +17,8 @@ from engine.analyses.probes.inputs import subject
 from engine.analyses.probes.inputs.activations import Activations
 from engine.analyses.probes.inputs.spaces import Space
 from engine.core.errors import InputError
-from engine.model.model import Model, open_model
+from engine.model.model import Model
+from engine.model.opening import open_model
 from tests.conftest import called, write_pairs
 from tests.tiny import BOS, reference, save_tiny
 

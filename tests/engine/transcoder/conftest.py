@@ -2,7 +2,7 @@ import torch
 
 import engine
 from engine.analyses.transcoder.clt import Transcoder
-from engine.model.model import open_model
+from engine.model.opening import open_model
 from engine.store.queries import run_tables, stored_run
 
 SMALL = {

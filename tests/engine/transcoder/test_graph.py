@@ -15,7 +15,7 @@ from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.core.progress import Progress
 from engine.model.frozen import Frozen, why_untraceable
-from engine.model.model import open_model
+from engine.model.opening import open_model
 from tests.engine.transcoder.conftest import opened, random_clt, trained
 from tests.tiny import FAMILIES, reference
 

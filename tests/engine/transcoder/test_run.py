@@ -16,11 +16,11 @@ import engine
 from engine.activations import candidates
 from engine.activations.windows import Windows
 from engine.analyses.transcoder import codes as support
+from engine.analyses.transcoder.states import mlp_states
 from engine.analyses.transcoder.text import clt_text
 from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.core.sizing import Sizing
-from engine.model.passes import mlp_states
 from engine.store.queries import run_tables
 from engine.text.corpus import read_corpus
 from tests.engine.transcoder.conftest import (

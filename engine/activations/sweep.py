@@ -1,4 +1,4 @@
-"""The states of many candidate tokens after one prefix.
+"""The vocabulary sweep: the states of every candidate token after one prefix.
 
 Candidates are packed behind a single copy of the prefix, all at the same position, under a mask
 that lets each see only the prefix and itself. A model on which that does not equal plain passes
@@ -6,12 +6,16 @@ that lets each see only the prefix and itself. A model on which that does not eq
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from engine.core.cache import content_key
+from engine.core.outcome import Context
+from engine.core.progress import Progress
 from engine.model.model import Model
 from engine.model.sites import Point
 
@@ -20,7 +24,7 @@ ROUNDING = {"float32": 2e-3, "bfloat16": 5e-2, "float16": 1e-2}
 
 
 class Candidates:
-    """The states are the outputs of `layers`, and then those at the points in `also`."""
+    """Reads candidate tokens' states: the outputs of `layers`, then those at the points `also`."""
 
     def __init__(
         self, model: Model, layers: Sequence[int], longest_prefix: int, also: Sequence[Point] = ()
@@ -53,11 +57,39 @@ class Candidates:
         return torch.cat([states for _, states in self.chunks(prefix, tokens)], dim=1)
 
     def chunks(self, prefix: Tensor, tokens: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Some of the tokens at a time, with their states."""
+        """The candidate tokens a chunk at a time, each chunk with its states."""
         per_row = PER_ROW if self.packs else 1
         rows = max(1, self._model.batch_tokens // (len(prefix) + per_row))
         for chunk in tokens.split(rows * per_row):
             yield chunk, (self._packed if self.packs else self._plain)(prefix, chunk)
+
+    def rivals(
+        self, prefix: Int[Tensor, " position"], token: int, progress: Progress
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """`chunks` of every token but the true one. The whole sweep is one unit of progress."""
+        rivals = self.vocabulary[self.vocabulary != token]
+        for tokens, states in self.chunks(prefix, rivals):
+            yield tokens, states
+            progress.advance(len(tokens) / len(rivals))
+
+    def sweep(
+        self,
+        rows: Int[Tensor, "prefix position+1"],
+        measure: Callable[[Tensor, int], dict[str, Tensor]],
+        key: str,
+        context: Context,
+    ) -> list[tuple[str, dict[str, Tensor]]]:
+        """`measure` of each row's prefix and last token, with the cache key that it is kept under.
+
+        `key` names the measure. A run that was cut short resumes from its last prefix.
+        """
+        keys = [content_key("sweep", key, row) for row in rows]
+        stage = "Sweeping the vocabulary" if self.packs else "Sweeping in plain passes"
+        context.progress.stage(stage, sum(not context.cache.has(key) for key in keys))
+        return [
+            (key, context.cache.remember(key, partial(measure, row[:-1], int(row[-1]))))
+            for key, row in zip(keys, rows, strict=True)
+        ]
 
     def _plain(self, prefix: Tensor, tokens: Tensor) -> Tensor:
         rows = torch.cat([prefix.expand(len(tokens), -1), tokens[:, None]], dim=1)
