@@ -35,6 +35,12 @@ class Batch:
     def tokens(self) -> Int[Tensor, " token"]:
         return self.ids[self.mask]
 
+    @property
+    def spans(self) -> Int[Tensor, "row 3"]:
+        """Each row's number, its first counted position, and the end of the run that starts there."""
+        starts = self.mask.int().argmax(1)
+        return torch.stack([torch.arange(len(starts)), starts, starts + self.mask.sum(1)], dim=1)
+
     def without_first(self) -> "Batch":
         """The first position masked out even if it is text: its state is an outlier."""
         return replace(self, mask=self.mask & (torch.arange(self.mask.shape[1]) > 0))

@@ -7,7 +7,7 @@ feature = z where z > threshold and, if k is set, z is among the token's k large
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from engine.model.sites import Point
@@ -31,11 +31,6 @@ class Encoder:
             return values
         top = values.topk(self.k)
         return torch.zeros_like(values).scatter_(-1, top.indices, top.values)
-
-    def only(self, features: Int[Tensor, " kept"]) -> "Encoder":
-        """The encoder of some features. With `k` they depend on all the others, so it has none."""
-        assert not self.k
-        return Encoder(self.weight[features], self.bias[features], self.threshold[features])
 
     def to(self, device: torch.device | str) -> "Encoder":
         return Encoder(

@@ -50,9 +50,9 @@ def _dispatch(arguments: list[str]) -> None:
     if name in COMMANDS:
         tyro.cli(COMMANDS[name], args=arguments[1:], prog=f"layerscope {name}")
     else:
-        from engine.jobs.runner import run
+        from engine.jobs.runner import run_here
 
-        show(run(parse_config(ANALYSES[name].config, arguments[1:])))
+        show(run_here(parse_config(ANALYSES[name].config, arguments[1:])))
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import psutil
@@ -13,7 +14,10 @@ from engine.core.config import RunConfig
 from engine.core.limits import Cost, available_memory, require_disk, require_memory
 from engine.jobs.inputs import model_of
 from engine.jobs.lineage import FindRun
-from engine.model.sizes import Sizes, model_sizes
+from engine.model.sizes import Sizes, model_sizes, sizes_of
+
+if TYPE_CHECKING:
+    from engine.model.model import Model
 
 LIBRARY_BYTES = 0.9e9
 START_SECONDS = 6
@@ -21,7 +25,7 @@ START_SECONDS = 6
 
 @dataclass(frozen=True)
 class Estimate:
-    """With nothing cached. The time is that on this computer's CPU."""
+    """A run's memory, disk and time, with nothing cached and on this computer's CPU."""
 
     model_memory: float
     cost: Cost
@@ -59,14 +63,20 @@ class Estimate:
         require_disk(self.cost.disk, folder, advice, self.cost.setting)
 
 
-def estimate(config: RunConfig, find: FindRun) -> Estimate:
-    model = model_of(config, find)
-    sizes = model_sizes(*model) if model else Sizes()
+def estimate(config: RunConfig, find: FindRun, live: "Model | None" = None) -> Estimate:
+    """What a run needs. A `live` model's weights are in memory already, and are counted there."""
+    if live:
+        sizes = sizes_of(live.settings)
+    elif named := model_of(config, find):
+        sizes = model_sizes(*named)
+    else:
+        sizes = Sizes()
     weights = sizes.parameters * (4 if config.dtype == "float32" else 2)
+    on_gpu = live.device.type != "cpu" if live else config.device.startswith("cuda")
     return Estimate(
         LIBRARY_BYTES + weights,
         ANALYSES[config.kind].cost(config, sizes),
-        config.device.startswith("cuda"),
+        on_gpu,
     )
 
 

@@ -2,12 +2,16 @@
 
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import xxhash
 
 from engine.core.config import RunConfig
 from engine.jobs.lineage import FindRun, ancestors, config_of
 from engine.model.source import file_hash, fingerprint
+
+if TYPE_CHECKING:
+    from engine.model.model import Model
 
 
 def model_of(config: RunConfig, find: FindRun) -> tuple[str, str | None] | None:
@@ -21,10 +25,12 @@ def visible_files(folder: Path) -> list[Path]:
     return [folder / path for path in found if not any(x.startswith(".") for x in path.parts)]
 
 
-def inputs_key(config: RunConfig) -> str:
+def inputs_key(config: RunConfig, live: "Model | None" = None) -> str:
     """A hash that is the same for two pinned configs exactly when one run can stand for both."""
     parts: list[object] = [version("layerscope"), config.kind, config.asked()]
-    if config.language_model:  # Otherwise a parent's id fixes the weights.
+    if live:
+        parts.append(live.weights)
+    elif config.language_model:  # Otherwise a parent's id fixes the weights.
         parts.append(fingerprint(*config.language_model))
     parts += [
         file_hash(path) if path.is_file() else stamps(visible_files(path))

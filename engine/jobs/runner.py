@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
 
@@ -17,11 +18,18 @@ from engine.jobs.inputs import inputs_key
 from engine.jobs.records import Job
 from engine.store import database, folders, queries
 
+if TYPE_CHECKING:
+    from engine.model.model import Model
+
+logger = logging.getLogger(__name__)
 REPORT_SECONDS = 0.2
 
 
-def run(config: RunConfig, progress: bool = True) -> str:
-    """Run a config here and now, store its results, and return the run's id."""
+def run_here(config: RunConfig, progress: bool = True, live: "Model | None" = None) -> str:
+    """Run a config in this process, store its results, and return the run's id.
+
+    `live` is the caller's loaded model, which stands in for the one that the config would open.
+    """
     job = Job.new(config)
     shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
     with tqdm(total=1, bar_format=shape, leave=False, disable=None if progress else True) as bar:
@@ -32,20 +40,22 @@ def run(config: RunConfig, progress: bool = True) -> str:
             left = job.seconds_left
             bar.set_postfix_str("" if left is None else f"{tqdm.format_interval(left)} left")
 
-        execute(job, draw)
+        execute(job, draw, live)
     return job.id
 
 
-def execute(job: Job, observe: Callable[[Job], None] = lambda _: None) -> None:
+def execute(
+    job: Job, observe: Callable[[Job], None] = lambda _: None, live: "Model | None" = None
+) -> None:
     """Run a job and record how it ended. A failure is recorded and then raised."""
     with attended(job):
-        _compute(job, Progress(_reporter(job, observe)))
+        _compute(job, Progress(_reporter(job, observe)), live)
         job.state = "done"
         try:
             database.commit_waiting()
         except StoreBusyError as error:
             job.message = f"{error} The run is safe, and is added the next time the store opens."
-            logging.warning(job.message)
+            logger.warning(job.message)
 
 
 @contextmanager
@@ -73,20 +83,22 @@ def failure_text(error: Exception) -> str:
     return str(error) if expected else f"{type(error).__name__}: {error}"
 
 
-def _compute(job: Job, progress: Progress) -> None:
+def _compute(job: Job, progress: Progress, live: "Model | None") -> None:
     started = time.monotonic()
     config = ANALYSES[job.kind].config(**job.config)
     database.require_usable()
     progress.stage("Starting")
-    estimate(config, queries.stored_run).require_room(paths.home())
-    key = inputs_key(config)
+    estimate(config, queries.stored_run, live).require_room(paths.home())
+    key = inputs_key(config, live)
     # These load torch, so they wait until the run is known to fit.
     from engine.core.cache import Cache
     from engine.jobs.compute import compute, open_context
 
     cache = Cache(paths.folder("cache"), job.cache_log)
     try:
-        outcome = compute(config, open_context(config, queries.stored_run, cache, progress), key)
+        outcome = compute(
+            config, open_context(config, queries.stored_run, cache, progress, live), key
+        )
         progress.stage("Saving")
         folders.publish(job.id, config, outcome, time.monotonic() - started, cache.used)
     finally:
@@ -100,7 +112,7 @@ def _reporter(job: Job, observe: Callable[[Job], None]) -> Callable[[Progress], 
         nonlocal last
         if progress.warning != job.message:
             job.message = progress.warning
-            logging.warning(job.message)
+            logger.warning(job.message)
         elif progress.done and time.monotonic() - last < REPORT_SECONDS:
             return
         last = time.monotonic()

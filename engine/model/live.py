@@ -2,12 +2,19 @@
 
 from typing import Any
 
+from engine.core.config import ModelConfig, RunConfig
 from engine.core.errors import InputError
 from engine.model.model import SAME_WEIGHTS, Model
-from engine.model.opening import forget_model
+from engine.model.opening import forget_model, open_model
 from engine.model.process import process_unchanged
-from engine.model.sizes import Sizes, sizes_of
-from engine.model.source import LIVE
+from engine.model.source import LIVE, LOADED, is_name
+
+
+def given_model(model: Any, tokenizer: Any, placement: RunConfig) -> Model:
+    """A model as a Python caller gives it: a name, a folder, or a loaded one and its tokenizer."""
+    if not is_name(model, tokenizer):
+        return live_model(model, tokenizer)
+    return open_model(ModelConfig(model=model).model, None, placement)
 
 
 def live_model(module: Any, tokenizer: Any) -> Model:
@@ -31,11 +38,6 @@ def live_model(module: Any, tokenizer: Any) -> Model:
                 raise InputError(message, "model")
             weights = LIVE + checkpoint_hash(checkpoint)
             bridge = build_bridge(checkpoint, embedding.device, keep_fused=True)
-    model = Model(checkpoint.name, weights, embedding.device, dtype, lambda _: bridge)
+    model = Model(checkpoint.name + LOADED, weights, embedding.device, dtype, lambda _: bridge)
     _ = model.bridge  # Brings its notes.
     return model
-
-
-def live_sizes(model: Model) -> Sizes:
-    """The sizes of a model that is loaded, for an estimate."""
-    return sizes_of(model.bridge.original_model.config.to_dict())

@@ -66,8 +66,18 @@ class Model:
         return bridge
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """The contents of its config.json."""
+        return self.bridge.original_model.config.to_dict()
+
+    @property
     def n_layers(self) -> int:
         return len(self.bridge.blocks)
+
+    @property
+    def context(self) -> int:
+        """The most tokens that one pass can take."""
+        return self.bridge.cfg.n_ctx
 
     @cached_property
     def bos(self) -> int:
@@ -132,8 +142,9 @@ class Model:
         ids = torch.tensor(sorted(set(self.bridge.tokenizer.get_vocab().values())))
         return ids[ids < self._n_embeddings]
 
-    def shape(self, cache: Cache) -> Shape:
-        found = cache.remember(content_key("shape", self.key, HOOKS), self._measure)
+    def shape(self, cache: Cache | None = None) -> Shape:
+        key = content_key("shape", self.key, HOOKS)
+        found = cache.remember(key, self._measure) if cache else self._measure()
         widths = {site: found[site].tolist() for site in HOOKS}
         return Shape(
             len(widths["resid_post"]), int(found["context"]), widths, bool(found["layer_norm"])
@@ -274,6 +285,12 @@ class Model:
         logits = self._sample_logits[0, 1:, :64].cpu()
         return logits - logits.mean(1, keepdim=True)
 
+    def state_signature(self) -> Float[Tensor, "layer width"]:
+        """Like `signature`, but needing no head: a fixed text's last state, from the embedding up."""
+        ids = self.with_bos(torch.tensor([next(self.encode(["The quick brown fox"]))[:8]]))
+        layers = range(-1, self.n_layers)
+        return torch.stack(self.read(ids, "resid_post", layers, lambda x: x[0, -1])).cpu()
+
     @property
     def _sample(self) -> Tensor:
         n_tokens = min(len(self.bridge.tokenizer), self._n_embeddings)
@@ -284,11 +301,15 @@ class Model:
         return self._logits(self._sample)
 
     def require_weights(self, signature: Tensor, what: str, field: str) -> None:
-        own = self.signature
-        same = own.shape == signature.shape
-        if not same or (own - signature).norm() > SAME_WEIGHTS[self.dtype] * own.norm():
+        """Refuse something that was made for a model with another `signature`."""
+        if not self.agrees(self.signature, signature):
             message = f"This {what} was made for other weights than those of {self.name}."
             raise InputError(message, field)
+
+    def agrees(self, own: Tensor, other: Tensor) -> bool:
+        """Whether two signatures differ by no more than this model's rounding."""
+        same = own.shape == other.shape
+        return same and bool((own - other).norm() <= SAME_WEIGHTS[self.dtype] * own.norm())
 
     def token_label(self, token: int) -> str:
         from engine.model.tokens import token_label

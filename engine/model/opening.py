@@ -10,7 +10,7 @@ from engine.core.errors import InputError
 from engine.model.devices import CPU, choose_device
 from engine.model.model import Model
 from engine.model.process import process_unchanged
-from engine.model.source import LIVE, Source, find_source, recorded_source
+from engine.model.source import Source, find_source, recorded_source, require_named
 
 
 def open_model(name: str, revision: str | None, config: RunConfig) -> Model:
@@ -21,9 +21,7 @@ def open_model(name: str, revision: str | None, config: RunConfig) -> Model:
 
 def reopen_model(name: str, revision: str | None, weights: str, config: RunConfig) -> Model:
     """The model with exactly the `weights` that a run recorded, wherever `revision` is now."""
-    if weights.startswith(LIVE):
-        message = f"That run studied a loaded model ({name}), which cannot be opened again."
-        raise InputError(f"{message} Pass it as `model`, with its `tokenizer`.", "model")
+    require_named(name)
     return _open(recorded_source(name, weights), revision, weights, config)
 
 

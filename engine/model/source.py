@@ -15,6 +15,7 @@ from engine.core.errors import InputError
 from engine.model.hub import HubUnreachableError, hub_file, no_such_model
 
 LIVE = "live-"  # Starts the identity of a model that the caller had loaded.
+LOADED = " (loaded)"  # Ends the name of such a model.
 MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".txt"}
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -111,6 +112,24 @@ class Source:
         return [self.adapter, self.base] if self.adapter else [self.base]
 
 
+def is_name(model: object, tokenizer: object) -> bool:
+    """Whether a Python caller's `model` is a name or a folder, and so brings its own tokenizer."""
+    named = model is None or isinstance(model, str | Path)
+    if named and tokenizer is not None:
+        raise InputError("A tokenizer goes only with a loaded model.", "tokenizer")
+    return named
+
+
+def require_named(name: str) -> None:
+    """Refuse the name of a model that was loaded in a Python process: it has no files."""
+    if name.endswith(LOADED):
+        raise InputError(
+            f"{name} was a model in a Python process, so it cannot be opened again. Pass it from "
+            "Python, with its tokenizer: engine.run(config, model=m, tokenizer=t).",
+            "model",
+        )
+
+
 def fingerprint(name: str, revision: str | None) -> str:
     """The identity of the weights that a name and revision stand for now."""
     return find_source(name, revision).fingerprint()
@@ -123,6 +142,7 @@ def find_source(
 
     Unless the `latest` is wanted, what was downloaded before spares requests.
     """
+    require_named(name)
     if revision and Path(name).is_dir():
         raise InputError(f"{name} is a folder: only a model on the hub has revisions.", "revision")
     found = _repository(name, revision, latest)
