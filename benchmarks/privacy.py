@@ -79,8 +79,8 @@ def _published(inputs: Inputs) -> tuple[float, float]:
 
 def _frontier(inputs: Inputs) -> tuple[Timed, Timed, Timed]:
     from engine.activations.sweep import Candidates
+    from engine.analyses.privacy.building import build_releases
     from engine.analyses.privacy.leakage import prefix_leakage
-    from engine.analyses.privacy.release import build_releases
     from engine.analyses.privacy.study import grid, prepare
     from engine.analyses.privacy.utility import window_utility
 
@@ -100,7 +100,7 @@ def _frontier(inputs: Inputs) -> tuple[Timed, Timed, Timed]:
 
     middle = {s: r for s, r in releases.items() if s.layer == layers[0] and s.bits == 8}
     one = {s: r for s, r in middle.items() if (s.subspace, s.k) == ("behavior", 128)}
-    utility = timed(window_utility, model, study.evaluation.tokens, middle, False, 0, progress)
+    utility = timed(window_utility, model, study.evaluation, middle, False, 0, progress)
     return leakage(layers[:1], one), leakage(layers, releases), utility.per(len(middle))
 
 
@@ -111,7 +111,7 @@ def _invert(inputs: Inputs, layer: Any) -> tuple[float, dict[str, Timed]]:
     from engine.activations.sweep import Candidates
     from engine.activations.windows import Excerpts, Part, cut_windows
     from engine.analyses.privacy.guide import fit_guide
-    from engine.analyses.privacy.release import Projection, Release
+    from engine.analyses.privacy.release import Release
     from engine.analyses.privacy.search import Search
     from engine.core.fields import resolve_layers
     from engine.text.corpus import read_corpus
@@ -121,9 +121,9 @@ def _invert(inputs: Inputs, layer: Any) -> tuple[float, dict[str, Timed]]:
     model = context.model
     shape = model.shape(context.cache)
     layers = resolve_layers([layer], shape.n_layers, embed=True)
-    clean = Release(Projection(torch.zeros(shape.d_model, device=model.device)))
+    clean = Release.clean(layers[0], shape.d_model).to(model.device)
     candidates = Candidates(model, layers, PROMPT_TOKENS)
-    guide = fit_guide(model, layers[0], clean, "clean", True, context)
+    guide = fit_guide(model, clean, True, context)
     search = Search(candidates, guide, clean, context.progress)
     natural, _rest = cut_windows(
         Excerpts(model, read_corpus(inputs.corpus), PROMPT_TOKENS), [Part(10, 1)], 0, 0

@@ -11,6 +11,7 @@ from benchmarks.measure import Inputs, alone, row, timed, timed_context
 from engine.core.process import tune_process
 from engine.text.labelled import class_key, labelled_rows, open_table
 
+PUBLISHED: dict[str, Any] = {"selector": "mean_difference", "preprocess": "none"}  # As the peer.
 CONTROLS: dict[str, Any] = {"n_random_subsets": 20, "n_label_shuffles": 20}
 KS = [1, 2, 4, 8, 16]
 BATTERY_MODEL, SAMPLED = "EleutherAI/pythia-70m", 3
@@ -47,10 +48,10 @@ def whole_run(inputs: Inputs) -> None:
 
 def battery(inputs: Inputs) -> None:
     """The baseline has no dense ceiling and no further splits, so ours leaves those out too."""
-    source = (
+    source: dict[str, Any] = (
         {"data": inputs.treebank} if inputs.treebank else {"data": inputs.corpus, "battery": True}
     )
-    config = engine.ProbeConfig(model=BATTERY_MODEL, dense=False, n_splits=0, **source)
+    config = engine.ProbeConfig(model=BATTERY_MODEL, dense=False, n_splits=0, **source | PUBLISHED)
     ours = alone(stored, config)
     sweep_seconds, labels, layers, rows = alone(_peer_sweeps, config).value
     case = f"Battery: {labels} labels on {rows:,} rows, {layers} layers of pythia-70m"
@@ -78,7 +79,7 @@ def stored(config: Any) -> str:
 
 
 def _run(model: str, data: str) -> float:
-    run_id = stored(engine.ProbeConfig(model=model, data=data))
+    run_id = stored(engine.ProbeConfig(model=model, data=data, **PUBLISHED))
     sql = "SELECT avg(f1) AS f1 FROM probe_fits WHERE run_id = ? AND arm = 'probe'"
     return engine.query(sql, [run_id])["f1"][0]
 

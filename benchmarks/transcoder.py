@@ -6,6 +6,7 @@ from typing import Any
 
 import engine
 from benchmarks.measure import Inputs, Timed, alone, row, timed, timed_context
+from engine.core.fields import Preset
 from engine.core.process import tune_process
 
 ACTIVE_PER_LAYER, DENSE_BATCH = 200 / 12, 1024
@@ -131,12 +132,13 @@ def preset(name: str, inputs: Inputs) -> None:
     row("Its graph for 12 tokens, warm", traced, remark=f"{nodes:,} nodes before pruning")
 
 
-def _run(inputs: Inputs, name: str) -> tuple[str, float, float]:
+def _run(inputs: Inputs, name: Preset) -> tuple[str, float, float]:
     tune_process()
     config = engine.CltConfig(model=inputs.model, corpus=inputs.corpus, preset=name)
     run_id = engine.run(config, progress=False)
     sql = "SELECT avg(nmse), sum(active) FROM clt_layers WHERE run_id = ?"
-    return run_id, *engine.query(sql, [run_id]).iloc[0]
+    nmse, active = engine.query(sql, [run_id]).iloc[0]
+    return run_id, nmse, active
 
 
 def _graph(run_id: str) -> tuple[Timed, int]:

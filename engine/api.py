@@ -250,7 +250,7 @@ def _config(kind: type[RunConfig], given: dict[str, Any]) -> RunConfig:
         name: x.id if isinstance(x, Run) else x for name, x in given.items() if x is not None
     }
     try:
-        return kind(**settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
         name, complaint = next(iter(field_errors(error).items()))
         raise InputError(f"{name}: {complaint}" if name else complaint, name or None) from error

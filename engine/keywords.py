@@ -6,16 +6,13 @@ A test keeps the two in step. None leaves a size to the run.
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 if TYPE_CHECKING:
     from engine.analyses.privacy.config import NoiseShape, Protocol, Subspace
     from engine.analyses.probes.config import Preprocess, Selector, Site
     from engine.api import Run
     from engine.core.fields import Preset
-
-Item = TypeVar("Item")
-Some = Item | Iterable[Item]  # One value, or several.
 
 
 class RunKeywords(TypedDict, total=False):
@@ -36,12 +33,12 @@ class ProbeKeywords(RunKeywords, total=False):
     l2_strength: float
     battery: bool
     label_column: str | int | None
-    more_labels: Some[str]
+    more_labels: str | Iterable[str]
     group_column: str | int | None
     site: "Site | None"
-    layers: Some[int | str]
+    layers: int | str | Iterable[int | str]
     pool: Literal["mean", "last", "max"]
-    ks: Some[int] | None
+    ks: int | Iterable[int] | None
     positive_label: str | int | None
     trim: bool
     max_tokens: int | None
@@ -72,12 +69,12 @@ class LensKeywords(RunKeywords, total=False):
 
 class FrontierKeywords(RunKeywords, total=False):
     protocol: "Protocol"
-    layers: Some[int | str]
-    subspaces: "Some[Subspace]"
-    ks: Some[int] | None
-    bits: Some[int]
-    noise: Some[float]
-    noise_shapes: "Some[NoiseShape]"
+    layers: int | str | Iterable[int | str]
+    subspaces: "Subspace | Iterable[Subspace]"
+    ks: int | Iterable[int] | None
+    bits: int | Iterable[int]
+    noise: float | Iterable[float]
+    noise_shapes: "NoiseShape | Iterable[NoiseShape]"
     n_random: int
     n_calibration: int | None
     n_evaluation: int | None

@@ -37,7 +37,7 @@ class Batch:
 
     @property
     def spans(self) -> Int[Tensor, "row 3"]:
-        """Each row's number, its first counted position, and the end of the run that starts there."""
+        """Each row's number, and the start and end of its counted positions, which are one run."""
         starts = self.mask.int().argmax(1)
         return torch.stack([torch.arange(len(starts)), starts, starts + self.mask.sum(1)], dim=1)
 

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
+from engine.activations.batch import Batch
 from engine.core.cache import Cache, content_key
 from engine.model.model import Model
 
@@ -38,8 +39,8 @@ class Tokens:
         starts = torch.full_like(self.of_text, self.first)
         return torch.stack([self.of_text, starts, starts + self.lengths], dim=1)
 
-    def batches(self, wanted: Sequence[int], most: int) -> Iterator[tuple[list[int], Tensor]]:
-        """Some of the ascending `wanted` at a time, and their ids, padded on the right."""
+    def batches(self, wanted: Sequence[int], most: int) -> Iterator[tuple[list[int], Batch]]:
+        """The ascending sequences `wanted`, about `most` tokens at a time, padded on the right."""
         lengths, start = [len(self.sequences[n]) for n in wanted], 0
         for end in range(1, len(lengths) + 1):
             size = (end - start) * lengths[start]
@@ -49,7 +50,10 @@ class Tokens:
                 or (size >= FEWEST_BATCH_TOKENS and lengths[end] * MOST_PADDING < lengths[start])
             ):
                 rows = [self.sequences[n] for n in wanted[start:end]]
-                yield list(wanted[start:end]), torch.nn.utils.rnn.pad_sequence(rows, True)
+                ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+                positions, ends = torch.arange(ids.shape[1]), torch.tensor(lengths[start:end])
+                mask = (self.first <= positions) & (positions < ends[:, None])
+                yield list(wanted[start:end]), Batch(ids, mask)
                 start = end
 
 
@@ -62,7 +66,9 @@ def leading_part(model: Model, text: str, limit: int) -> str:
     return text[:size]
 
 
-def tokenize(model: Model, texts: Sequence[str], limit: int, bos: bool, cache: Cache) -> Tokens:
+def tokenize(
+    model: Model, texts: Sequence[str], limit: int, bos: bool, cache: Cache | None = None
+) -> Tokens:
     """The first `limit` tokens of each text. The rest of a long text is never tokenised."""
 
     def compute() -> dict[str, Tensor]:
@@ -80,6 +86,7 @@ def tokenize(model: Model, texts: Sequence[str], limit: int, bos: bool, cache: C
             "is_cut": torch.tensor(is_cut),
         }
 
-    found = cache.remember(content_key("first tokens", model.key, texts, limit, bos), compute)
+    key = content_key("first tokens", model.key, texts, limit, bos)
+    found = cache.remember(key, compute) if cache else compute()
     sequences = found["ids"].split(found["lengths"].tolist())
     return Tokens(sequences, found["of_text"], found["is_cut"], int(bos))

@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ModelWrapValidatorHandler,
+    PrivateAttr,
     ValidationError,
     model_validator,
 )
@@ -31,7 +32,7 @@ class RunConfig(BaseModel):
     )
     kind: ClassVar[str]
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
-    _automatic: frozenset[str] = frozenset()
+    _automatic: frozenset[str] = PrivateAttr(default=frozenset(), init=False)
 
     preset: Annotated[Preset, Shown()] = "quick"
     """quick takes minutes on a laptop, standard is more thorough, paper is as published."""

@@ -27,6 +27,11 @@ class Sizing(Generic[Config]):
             self.config = self.config.changed(**{name: value})
             self._reasons[name] = reason
 
+    def offer(self, name: str, value: Any, reason: str) -> None:
+        """Settle a setting if it is automatic, and leave it alone if the user set it."""
+        if name in self.automatic:
+            self.settle(name, value, reason)
+
     def at_most(self, name: str, limit: int, reason: str) -> None:
         """Lower a setting to a limit if it is automatic, and refuse it if the user set it."""
         if getattr(self.config, name) > limit:
@@ -57,5 +62,7 @@ class Sizing(Generic[Config]):
         ]
 
 
-def _shown(value: int | tuple[int, ...]) -> str:
-    return ", ".join(map(str, value)) if isinstance(value, tuple) else f"{value:,}"
+def _shown(value: int | str | tuple[int, ...]) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(str, value))
+    return f"{value:,}" if isinstance(value, int) else value

@@ -286,7 +286,7 @@ class Model:
         return logits - logits.mean(1, keepdim=True)
 
     def state_signature(self) -> Float[Tensor, "layer width"]:
-        """Like `signature`, but needing no head: a fixed text's last state, from the embedding up."""
+        """A signature that needs no head: a fixed text's last state, from the embedding up."""
         ids = self.with_bos(torch.tensor([next(self.encode(["The quick brown fox"]))[:8]]))
         layers = range(-1, self.n_layers)
         return torch.stack(self.read(ids, "resid_post", layers, lambda x: x[0, -1])).cpu()

@@ -183,7 +183,9 @@ def _commit(connection: DuckDBPyConnection, group: Sequence[Path]) -> bool:
         insert(connection, group)
     except UNREADABLE as error:
         names = ", ".join(folder.name for folder in group)
-        logging.warning("The store cannot read %s, and sets it aside: %s", names, error)
+        logging.getLogger(__name__).warning(
+            "The store cannot read %s, and sets it aside: %s", names, error
+        )
         return False
     except UNWRITABLE as error:
         raise StoreBusyError(f"{database_path()} cannot be written: {error}.") from error

@@ -19,7 +19,7 @@ States = Float[Tensor, "layer token width"]
 
 @dataclass(frozen=True, eq=False)
 class Lens:
-    """An affine translator for each layer, from its states to those that the head would be given."""
+    """An affine translator for each layer, from its states to the head's input."""
 
     weight: Float[Tensor, "layer width width"]
     bias: Float[Tensor, "layer width"]
@@ -36,7 +36,7 @@ class Lens:
         return range(self.first_layer, self.first_layer + len(self.weight))
 
     def __call__(self, states: Float[Tensor, "*batch width"], layer: int) -> Tensor:
-        """A layer's states, translated. The model's final norm and unembedding give their logits."""
+        """A layer's states, translated. The model's final norm and head give their logits."""
         if not self.first_layer and layer < 0:  # With no embedding, it counts from the end.
             layer += len(self.weight)
         if layer not in self.layers:

@@ -62,7 +62,7 @@ class Statistics:
         return basis, basis
 
     def noise_deviation(self, shape: str) -> Float[Tensor, " width"]:
-        """The noise's deviation per coordinate at level 1, where the noise has the states' own total variance."""
+        """The noise's deviation per coordinate at level 1, which has the states' total variance."""
         weight = self.fisher.diagonal()
         variance = 1 / weight.clamp(min=1e-6 * float(weight.mean()) + 1e-300)
         variance = variance if shape == "fisher" else torch.ones_like(weight)

@@ -96,7 +96,7 @@ class Release:
         return self.quantise(self.project(states))
 
     def __call__(self, states: Rows, generator: torch.Generator | None = None) -> Rows:
-        """The released states, in their own dtype. With no generator, the noise is new each time."""
+        """The released states, in their own dtype. With no generator, noise is new each time."""
         released = self.code(states.float()) + self.project.center
         if self.deviation is not None:
             if generator is None:

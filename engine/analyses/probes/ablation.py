@@ -5,7 +5,6 @@ loss is the mean over the next-token predictions made at its own tokens.
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import partial
 
 import pandas as pd
@@ -13,12 +12,13 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from engine.activations.batch import Batch
 from engine.analyses.probes.costs import MEAN_TOKENS
 from engine.analyses.probes.inputs.subject import Subject
 from engine.core.errors import InputError
 from engine.core.outcome import Check
 from engine.core.progress import Progress
-from engine.model.passes import last_states
+from engine.model.edits import Edit, Start, last_states
 from engine.numerics.divergence import token_losses
 from engine.numerics.intervals import mean_and_interval
 
@@ -38,11 +38,11 @@ class Ablation:
     def token_values(
         self, wanted: list[int]
     ) -> Iterator[tuple[int, Float[Tensor, "token feature"]]]:
-        """Each of some ascending sequences, and the features on its tokens after the BOS."""
-        for some, ids in self.tokens.batches(wanted, self.model.batch_tokens):
-            [values] = self.model.read(ids, self._space.site, [self._layer], self._features)
-            for n, rows in zip(some, values.cpu(), strict=True):
-                yield n, rows[self.tokens.first : self._lengths[n]]
+        """Each of some ascending sequences, with the features on its text's tokens."""
+        for some, batch in self.tokens.batches(wanted, self.model.batch_tokens):
+            [states] = batch.read(self.model, [(self._space.site, self._layer)])
+            values = self._features(states).cpu().split(batch.mask.sum(1).tolist())
+            yield from zip(some, values, strict=True)
 
     def _features(self, states: Tensor) -> Tensor:
         return self._space.released(self._space.encode(states, self._layer), self._layer)
@@ -99,12 +99,13 @@ class Ablation:
     def _losses(
         self, test: Tensor, wanted: list[int], arms: list[Tensor], mean: Tensor, progress: Progress
     ) -> Float[Tensor, "1+arm example"]:
-        """The intact model's first."""
+        """Each test example's loss in the intact model, and then with each arm ablated."""
         model, layer = self.model, self._layer
         found = torch.empty(1 + len(arms), len(test), dtype=torch.float64)
         batches = list(self.tokens.batches(wanted, model.batch_tokens))
-        progress.stage("Ablating", len(arms) * sum(ids.numel() for _, ids in batches))
-        for some, ids in batches:
+        progress.stage("Ablating", len(arms) * sum(batch.ids.numel() for _, batch in batches))
+        for some, batch in batches:
+            ids = batch.ids
             own = torch.isin(self.places[test, 0], torch.tensor(some))
             sequences, starts, ends = self.places[test[own]].T
             rows = torch.searchsorted(torch.tensor(some), sequences.contiguous())
@@ -115,30 +116,30 @@ class Ablation:
             )
             before = None
             if layer >= 0:
-                before = (layer - 1, model.read(ids, "resid_post", [layer - 1])[0])
+                before = Start(layer - 1, model.read(ids, "resid_post", [layer - 1])[0])
             for arm, features in enumerate([None, *arms]):
-                with ExitStack() as hooks:
-                    if features is not None:
-                        self._attach(hooks, ids.shape, features, mean[features])
-                        progress.advance(ids.numel())
-                    last = last_states(model, ids, None if features is None else before)
+                if features is None:
+                    last = last_states(model, ids)
+                else:
+                    last = last_states(model, ids, self._edits(batch, features, mean), before)
+                    progress.advance(ids.numel())
                 losses = torch.zeros(ids.shape, dtype=torch.float64)
                 targets = ids.roll(-1, 1)[needed]
                 losses[needed] = token_losses(model.head, last[needed], targets).cpu().double()
                 found[arm, own] = (losses[rows] * inside).sum(1) / inside.sum(1)
         return found
 
-    def _attach(self, hooks: ExitStack, shape: torch.Size, features: Tensor, mean: Tensor) -> None:
+    def _edits(self, batch: Batch, features: Tensor, mean: Tensor) -> list[Edit]:
+        """Measure how far some features are from their means, and remove that from their writes."""
         excess: list[Tensor] = []
 
-        def measure(state: Tensor) -> None:
-            values = self._features(state.reshape(*shape, -1).float())[..., features]
-            excess.append(values - mean.to(values))
-            excess[-1][:, : self.tokens.first] = 0
+        def measure(states: Tensor) -> None:
+            excess.append(self._features(states)[:, features] - mean[features].to(states))
 
-        def remove(rows: Tensor, state: Tensor) -> Tensor:
-            return state - (excess[-1] @ rows.to(state.device)).view(state.shape).to(state.dtype)
+        def remove(rows: Tensor, states: Tensor) -> Tensor:
+            return states - excess[-1] @ rows.to(states)
 
-        hooks.enter_context(self.model.hooked(self._space.site, {self._layer: measure}))
+        edits = [batch.edit(self._space.site, self._layer, measure)]
         for (site, layer), rows in self._space.writes(self._layer, features).items():
-            hooks.enter_context(self.model.hooked(site, {layer: partial(remove, rows)}))
+            edits.append(batch.edit(site, layer, partial(remove, rows)))
+        return edits

@@ -10,6 +10,7 @@ PROBE = Analysis(
     run=Deferred("engine.analyses.probes.run:run_probe"),
     cost=Deferred("engine.analyses.probes.costs:probe_cost"),
     report=Deferred("engine.analyses.probes.report:probe_report"),
+    fitted=Deferred("engine.analyses.probes.stored:StoredProbes"),
     next_step="Inspect and ablate with: layerscope neurons --probe {} --label CLASS",
 )
 NEURONS = Analysis(

@@ -15,10 +15,8 @@ from engine.analyses.probes.inputs.examples import Examples
 from engine.analyses.probes.inputs.matrix import Matrix
 from engine.analyses.probes.inputs.subject import Subject, open_subject
 from engine.analyses.probes.rows import Row
-from engine.core.errors import InputError
-from engine.core.outcome import Check, Context, Outcome, StoredRun
-from engine.text.labelled import class_key
-from engine.text.tables import listing
+from engine.analyses.probes.stored import choose_fit
+from engine.core.outcome import Check, Context, Outcome
 
 SHOWN_NEURONS = 16
 TOP_TEXTS = 6
@@ -30,7 +28,8 @@ BEFORE, AFTER = 24, 12
 @torch.no_grad()
 def run_neurons(config: NeuronsConfig, context: Context) -> Outcome:
     parent = context.parents["probe"]
-    label, layer, features = _chosen_probe(config, parent)
+    fit = choose_fit(parent, config.label, config.layer, config.k)
+    label, layer, features = fit["label"], int(fit["layer"]), fit["features"].tolist()
     probed = ProbeConfig(**parent.manifest["config"] | {"layers": (layer,)})
     subject = open_subject(probed, replace(context, parents=parent.parents()))
     parent.require_same_data(subject.origin, "probe")
@@ -56,34 +55,8 @@ def run_neurons(config: NeuronsConfig, context: Context) -> Outcome:
     return Outcome(subject.origin, tables, checks, notes)
 
 
-def _chosen_probe(config: NeuronsConfig, parent: StoredRun) -> tuple[str, int, list[int]]:
-    tables = parent.tables
-    fits, best = (
-        tables["probe_fits"].query("arm == 'probe'"),
-        tables["probe_layers"].query("chosen"),
-    )
-    label = next(
-        (
-            x
-            for x in best["label"]
-            if config.label is None or class_key(x) == class_key(config.label)
-        ),
-        None,
-    )
-    if label is None:
-        raise InputError(f"{parent.id} probed only {listing(best['label'])}.", "label")
-    layer = best.set_index("label").at[label, "layer"] if config.layer is None else config.layer
-    fits = fits[fits["label"] == label]
-    for name, value in (("layer", layer), ("k", config.k or fits["k"].max())):
-        if value not in set(fits[name]):
-            present = listing(sorted(set(fits[name].tolist())), 30)
-            raise InputError(f"{parent.id} has probes only at {name} {present}.", name)
-        fits = fits[fits[name] == value]
-    return label, int(layer), fits["features"].item().tolist()
-
-
 def _classes(examples: Examples, label: str) -> dict[str, Bool[Tensor, " example"]]:
-    """The probed label first."""
+    """The members of each class to show, with the probed label first."""
     members = dict(zip(examples.names, examples.members, strict=True))
     if len(members) <= MOST_CLASSES and (examples.members.sum(0) == 1).all():
         return {label: members[label]} | members
@@ -121,10 +94,9 @@ def _top_texts(
     for column, (feature, some) in enumerate(zip(features, best, strict=True)):
         for rank, example in enumerate(some, 1):
             sequence, start, end = places[example].tolist()
+            start, end = start - tokens.first, end - tokens.first  # Among the text's own tokens.
             own, ids = by_token[sequence][:, column], tokens.sequences[sequence][tokens.first :]
-            peak = (
-                int(own[start - tokens.first : end - tokens.first].argmax()) + start - tokens.first
-            )
+            peak = start + int(own[start:end].argmax())
             window = slice(max(0, peak - BEFORE), peak + AFTER + 1)
             yield {
                 "feature": feature,

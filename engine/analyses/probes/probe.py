@@ -75,7 +75,11 @@ class Probe:
         if self.reading is None:
             if np.ndim(texts) != 2:
                 raise InputError("This probe was fitted on a matrix, so it scores rows of one.")
-            return self(texts if isinstance(texts, Tensor) else np.array(texts)).cpu().numpy()
+            return (
+                self(texts if isinstance(texts, Tensor) else torch.tensor(np.asarray(texts)))
+                .cpu()
+                .numpy()
+            )
         reading = self.reading
         if reading.unit != "text":
             raise InputError(

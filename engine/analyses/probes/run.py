@@ -15,9 +15,11 @@ from engine.analyses.probes.fit.sweep import Plan, dense_probes, sweep_labels
 from engine.analyses.probes.fit.task import Task
 from engine.analyses.probes.inputs.matrix import Matrix
 from engine.analyses.probes.inputs.partition import on_both_sides
+from engine.analyses.probes.inputs.spaces import Channel
 from engine.analyses.probes.inputs.subject import Subject, open_subject
 from engine.analyses.probes.results import FitSettings
 from engine.analyses.probes.rows import Row, feature_rows, fit_rows
+from engine.analyses.probes.stored import ARTIFACT, dense_tensors, input_tensors
 from engine.core.outcome import Context, Outcome
 
 SPLIT_SEEDS = 1_000_003  # Apart from the seeds of the controls, and of runs with nearby seeds.
@@ -27,7 +29,7 @@ SPLIT_SEEDS = 1_000_003  # Apart from the seeds of the controls, and of runs wit
 def run_probe(config: ProbeConfig, context: Context) -> Outcome:
     subject = open_subject(config, context)
     config, space = subject.settings.config, subject.space
-    tables, gradient = _sweep_layers(config, subject, context)
+    tables, dense, gradient = _sweep_layers(config, subject, context)
     splits = _repeated_splits(config, subject, tables["probe_layers"], context)
     tables["probe_splits"] = pd.DataFrame(splits)
     narrowest = min(space.widths.values())
@@ -39,9 +41,9 @@ def run_probe(config: ProbeConfig, context: Context) -> Outcome:
         tables["probe_feature_classes"] = used.merge(space.classes).astype({"class": str})
     described, notes = _describe(subject, config.test_fraction)
     checks = probe_checks(tables["probe_fits"], subject.partition, gradient) + space.checks
-    return Outcome(
-        subject.origin, tables | described, checks, notes, settled=subject.settings.settled
-    )
+    artifacts = {ARTIFACT: dense | input_tensors(subject, context.cache)}
+    settled = subject.settings.settled
+    return Outcome(subject.origin, tables | described, checks, notes, artifacts, settled)
 
 
 def _task(config: ProbeConfig, subject: Subject, matrix: Matrix, labels: list[int]) -> Task:
@@ -52,14 +54,15 @@ def _task(config: ProbeConfig, subject: Subject, matrix: Matrix, labels: list[in
 
 def _sweep_layers(
     config: ProbeConfig, subject: Subject, context: Context
-) -> tuple[dict[str, pd.DataFrame], float]:
-    """The tables of every layer's fits, and the largest gradient of a stored probe."""
+) -> tuple[dict[str, pd.DataFrame], dict[str, torch.Tensor], float]:
+    """The tables of every layer's fits, the dense probes' weights, and the largest gradient."""
     partition, space, names = subject.partition, subject.space, subject.examples.names
     plan = Plan(config.ks, config.n_random_subsets, config.n_label_shuffles, config.dense)
     sizes = {"n_train": len(partition.split.train), "n_test": len(partition.split.test)}
     fits, features, gradients = [], [], []
     trials: list[Row] = []
     channels: list[Row] = []
+    dense: dict[str, torch.Tensor] = {}
     context.progress.stage("Fitting probes and controls", len(space.widths))
     for layer in space.widths:
         task = _task(config, subject, subject.pooled(layer), partition.probed)
@@ -71,6 +74,8 @@ def _sweep_layers(
         for label, sweep in zip(partition.probed, sweeps, strict=True):
             place = {"label": names[label], "layer": layer}
             rows += [place | row for row in fit_rows(sweep)]
+            if sweep.dense:
+                dense |= dense_tensors(sweep.dense, layer)
             features += [place | row for row in feature_rows(sweep)]
         fits.append(pd.DataFrame(rows).assign(**sizes, site=space.name))
         probes = [probe for sweep in sweeps for probe in sweep.main_fits]
@@ -83,7 +88,7 @@ def _sweep_layers(
         "probe_layers": _choose_layers(pd.DataFrame(trials)),
         "probe_channels": pd.DataFrame(channels),
     }
-    return tables, float(np.max(gradients))
+    return tables, dense, float(np.max(gradients))
 
 
 def _trial_rows(config: ProbeConfig, subject: Subject, matrix: Matrix, layer: int) -> Iterator[Row]:
@@ -106,15 +111,14 @@ def _choose_layers(trials: pd.DataFrame) -> pd.DataFrame:
 
 def _channel_rows(task: Task, subject: Subject, layer: int) -> Iterator[Row]:
     """A dense probe on what each of a frontier's channels keeps, and on the whole state."""
-    own = {s[1:4]: project for s, project in subject.space.channels.items() if s.layer == layer}
-    for subspace, k, draw in [("full", task.features.shape[1], 0), *own] if own else []:
-        kept = task.features
-        if project := own.get((subspace, k, draw)):
-            kept = project(kept.to(project.center.device))
-        for probe in dense_probes(replace(task, features=kept)):
+    channels = {x: keep for x, keep in subject.space.channels.items() if x.layer == layer}
+    if channels:
+        channels = {Channel(layer, "full", task.features.shape[1], 0): torch.clone} | channels
+    for channel, keep in channels.items():
+        for probe in dense_probes(replace(task, features=keep(task.features))):
             label = subject.examples.names[probe.classes.positive_label]
-            place = {"label": label, "layer": layer, "subspace": subspace, "k": k, "draw": draw}
-            yield place | {"f1": probe.metrics.f1, "roc_auc": probe.metrics.roc_auc}
+            scores = {"f1": probe.metrics.f1, "roc_auc": probe.metrics.roc_auc}
+            yield {"label": label} | channel._asdict() | scores
 
 
 def _repeated_splits(

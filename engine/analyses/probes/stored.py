@@ -112,7 +112,7 @@ class StoredProbes:
         )
 
     def _opposite(self, probed: list[str], wanted: str) -> str | None:
-        """The wanted class, if it is the other one of two: its probe is the probed one's, negated."""
+        """The wanted class, if it is the unprobed one of two. Its probe is the other's, negated."""
         if len(self._classes) != 2 or len(probed) != 1 or self._unit not in ("text", "row"):
             return None
         [other] = set(self._classes) - set(probed)
@@ -150,7 +150,7 @@ class StoredProbes:
         return torch.cat([weight, line[-1:] - weight @ center.double()])
 
     def _encoder(self, layer: int, space: str) -> tuple[Encoder | None, str]:
-        """The map to the probed features, if they are not a site's own, and the site that is read."""
+        """The map to the probed features, unless they are a site's own, and the site it reads."""
         if self._config["clt"]:
             clt = self._run.parents()["clt"].fitted()
             return clt.encoder(layer), clt.reads

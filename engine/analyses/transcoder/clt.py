@@ -7,7 +7,7 @@ A feature keeps its whole pre-activation where that is strictly above its fixed 
 token's code does not depend on the other tokens in its batch.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -77,8 +77,14 @@ class Transcoder:
         return self.writes(codes).add_(self.decoder_bias[:, None])
 
     def to(self, device: torch.device | str) -> "Transcoder":
-        moved = {name: tensor.to(device) for name, tensor in self.tensors().items()}
-        return Transcoder.from_tensors(moved, self.model)
+        return replace(
+            self,
+            encoders=[weight.to(device) for weight in self.encoders],
+            encoder_bias=self.encoder_bias.to(device),
+            thresholds=self.thresholds.to(device),
+            decoders=[weight.to(device) for weight in self.decoders],
+            decoder_bias=self.decoder_bias.to(device),
+        )
 
     def save(self, folder: str | Path) -> None:
         """Write transcoder.safetensors and transcoder.json."""

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from engine.analyses.lens.ridge import regress
 from torch.distributions import Categorical, kl_divergence
 from torch.nn.functional import cross_entropy, layer_norm
 
 import engine
 from engine.analyses.lens import objective
 from engine.analyses.lens.assess import HeldOut, assess
+from engine.analyses.lens.fit import fit_translators
 from engine.analyses.lens.lens import Lens
 from engine.core.progress import Progress
 from engine.model.head import Head
@@ -84,11 +84,12 @@ def test_the_fit_comes_close_to_the_optimum_that_lbfgs_finds():
 
 
 def test_ridge_over_shards_equals_least_squares():
-    states, _ = problem(20_000)
-    found = regress(states.split(3000, dim=1), scale_free=False)
+    states, head = problem(20_000)
+    with torch.no_grad():
+        fit = fit_translators(states.split(3000, 1), 20_000, states[:, :99], head, 0, 0, Progress())
     design = torch.cat([states[1], torch.ones(20_000, 1)], dim=1).double()
     expected = design @ torch.linalg.lstsq(design, states[-1].double()).solution
-    predicted = (states[1] - found.mean[1]) @ found.weight[1].T + found.offset[1]
+    predicted = fit.translators(states[1], 1)
     assert (predicted - expected).norm() < 0.03 * expected.norm()
 
 
@@ -128,6 +129,15 @@ def test_each_self_check_can_fail(monkeypatch):
     assert failed(moved) == ["last_layer_is_final"]
     monkeypatch.setattr(Lens, "identity", lambda *_, **__: Lens(good.weight / 2, good.bias))
     assert failed(good) == ["untrained_ties_logit"]
+
+
+def test_a_head_left_in_training_mode_fails_the_tie():
+    states, head = problem(200)
+    with torch.random.fork_rng():
+        report = engine.fit_tuned_lens(
+            states, states, torch.nn.Sequential(torch.nn.Dropout(), head)
+        )
+    assert not {check.name: check.passed for check in report.checks}["untrained_ties_logit"]
 
 
 def test_intervals_resample_documents_not_tokens():

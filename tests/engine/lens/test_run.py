@@ -180,6 +180,6 @@ def test_the_tuned_lens_package_loads_ours_and_gives_the_same_logits(name, tmp_p
         torch.load(tmp_path / "lens" / "logits.pt")[:, 0, 1:],
         stored_run(run_id, "lens").artifact("lens"),
     )
-    hidden = states.residual_states(model, tokens, len(theirs))
+    hidden = states.residual_states(model, tokens)
     ours = model.head(hidden @ lens["weight"].mT + lens["bias"][:, None])[:-1]
     torch.testing.assert_close(ours.log_softmax(-1), theirs.log_softmax(-1), atol=0.02, rtol=0)

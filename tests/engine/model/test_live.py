@@ -5,13 +5,13 @@ import weakref
 import pytest
 import torch
 import transformers
-from engine.model.passes import states_and_gradients
 
 from engine import ProbeConfig
 from engine.core.errors import InputError
-from engine.model.live import live_model, live_sizes
+from engine.model.gradients import loss_gradients
+from engine.model.live import live_model
 from engine.model.opening import reopen_model
-from engine.model.sizes import model_sizes
+from engine.model.sizes import model_sizes, sizes_of
 from tests.engine.model.conftest import IDS, assert_same_model, opened, with_lora
 from tests.tiny import reference
 
@@ -66,7 +66,7 @@ def test_a_model_in_training_is_shared_and_left_as_it_was(tiny, family, lora):
 
     model = live_model(module, tokenizer)
     assert_same_model(model, plain)
-    assert states_and_gradients(model, IDS, IDS[:, 0], [0])[1].any()
+    assert loss_gradients(model, IDS, IDS >= 0, IDS.flatten(), [("resid_post", 0)])[1][0].any()
     assert len(next(model.encode(["A much longer text"]))) > 2
     assert not copied_weights(model, module)
     assert everything(module, tokenizer) == before
@@ -85,7 +85,7 @@ def test_wrappers_and_patched_forwards_are_seen_through(tiny):
     model = live_model(torch.compile(module), tokenizer)
     assert_same_model(model, reference(tiny("gpt_neox"))[0])
     assert (model.name, model.weights, model.notes) == (tiny("gpt_neox"), weights, [])
-    assert live_sizes(model) == model_sizes(tiny("gpt_neox"), None)
+    assert sizes_of(model.settings) == model_sizes(tiny("gpt_neox"), None)
     with pytest.raises(InputError, match="Pass it as `model`"):
         reopen_model(model.name, None, weights, ProbeConfig())
 

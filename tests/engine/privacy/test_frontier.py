@@ -3,19 +3,20 @@
 import pandas as pd
 import pytest
 import torch
-from engine.model.passes import run_from
 
 import engine
 from engine import FrontierConfig
 from engine.activations.sweep import Candidates
 from engine.analyses.privacy import leakage
 from engine.analyses.privacy import run as frontier
-from engine.analyses.privacy.release import Projection, Release, Setting, build_releases
+from engine.analyses.privacy.building import build_releases
+from engine.analyses.privacy.release import Projection, Release, Setting
 from engine.analyses.privacy.report import crossover, pareto
 from engine.analyses.privacy.study import grid, prepare
 from engine.core.errors import CancelledError, InputError
 from engine.core.outcome import Context
 from engine.core.progress import Progress
+from engine.model.edits import Start, last_states
 from engine.model.opening import open_model
 from tests.conftest import called
 from tests.tiny import FAMILIES, N_TOKENS, reference
@@ -144,12 +145,10 @@ def test_recovery_under_noise_equals_simulating_the_attacker(tiny, monkeypatch):
     model = open_model(tiny(), None, FrontierConfig())
     candidates, prefix = Candidates(model, [1], 5), torch.tensor([0, 40, 50, 60, 70])
     shape, project = torch.logspace(-0.5, 1, 32), Projection(torch.zeros(32))
-    releases = {
-        Setting(1, "full", 32, noise=level, noise_shape="fisher"): Release(
-            project, deviation=level * shape
-        )
-        for level in (0.01, 0.3, 1.0)
-    }
+    settings = [
+        Setting(1, "full", 32, noise=level, noise_shape="fisher") for level in (0.01, 0.3, 1)
+    ]
+    releases = {x: Release(x, project, deviation=x.noise * shape) for x in settings}
     found = leakage.prefix_leakage(candidates, prefix, 99, releases, 0, Progress())
     states, generator = (
         candidates.states(prefix, model.vocabulary)[0],
@@ -166,10 +165,9 @@ def test_recovery_under_noise_equals_simulating_the_attacker(tiny, monkeypatch):
         assert blind == (prior.argmax() == 99)
     assert found[0, 3] == 1 and 0.02 < found[2, 3] < found[1, 3] < 0.98
 
+    empty = Setting(1, "identity", 32)
     nothing = {
-        Setting(1, "identity", 32): Release(
-            Projection(torch.zeros(32), *torch.eye(32).expand(2, -1, -1), True)
-        )
+        empty: Release(empty, Projection(torch.zeros(32), torch.eye(32), torch.eye(32), True))
     }
     for token, guessed in ((int(prior.argmax()), 1), (int(prior.argmin()), 0)):
         [found] = leakage.prefix_leakage(candidates, prefix, token, nothing, 0, Progress()).tolist()
@@ -216,7 +214,7 @@ def test_packed_and_resumed_passes_equal_plain_ones_and_checks_pass(tiny, contex
     )
     for layer, start in ((-1, states[0]), (1, states[1])):
         torch.testing.assert_close(
-            run_from(model, rows * 0, layer, start), states[2], atol=1e-4, rtol=0
+            last_states(model, rows * 0, start=Start(layer, start)), states[2], atol=1e-4, rtol=0
         )
     config = FrontierConfig(model=tiny(family), layers="embed last", subspaces="behavior", **SMALL)
     assert [check.passed for check in called(frontier.run_frontier, config, context).checks] == [

@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 import torch
 
@@ -15,9 +17,9 @@ PROMPT = "Meet at 9, кафе 猫!"
 
 
 def inverted(context, **settings):
-    outcome = called(
-        invert.run_inversion, InvertConfig(**{"prompt": PROMPT, "k": 16} | settings), context
-    )
+    rank = {"k": 16} if "subspace" in settings else {}
+    config = InvertConfig(**{"prompt": PROMPT} | rank | settings)
+    outcome = called(invert.run_inversion, config, context)
     assert outcome.checks[0].passed
     return outcome.tables["inversions"].iloc[0], outcome.tables["inversion_tokens"]
 
@@ -97,6 +99,28 @@ def test_a_frontier_lends_its_release_only_while_its_model_is_unchanged(tmp_path
     save_tiny(model, seed=1)
     with pytest.raises(SystemExit, match="have changed"):
         main(arguments)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--model gpt2", "--k 8", "--protocol raw", "--corpus sentiment", "--noise-shape fisher"],
+)
+def test_a_flag_that_would_be_ignored_is_refused(tiny, flags):
+    parent = engine.run(FrontierConfig(model=tiny(), ks=[4], n_calibration=16, n_prefixes=1))
+    with pytest.raises(SystemExit, match=flags.split()[0]):
+        main(["invert", "--frontier", parent, "--prompt", "Hi", *flags.split()])
+
+
+def test_a_follow_up_has_its_parents_dtype_and_full_id_and_its_command_repeats_it(tiny):
+    sizes = {"ks": [4], "n_calibration": 16, "n_prefixes": 1}
+    parent = engine.run(FrontierConfig(model=tiny(), dtype="bfloat16", **sizes))
+    first = engine.run(InvertConfig(frontier=parent[:11], prompt="Hi", subspace="pca", bits=8))
+    [command] = engine.query("SELECT command FROM runs WHERE run_id = ?", [first])["command"]
+    assert parent in command and "--model" not in command
+    main(shlex.split(command)[1:])
+    runs = engine.query("FROM runs WHERE parent_id = ?", [parent])
+    assert len(runs) == 2 and runs["config"].nunique() == 1
+    assert set(runs["dtype"]) == {"bfloat16"} and set(runs["model"]) == {tiny()}
 
 
 @pytest.mark.parametrize("model", ["gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M"])

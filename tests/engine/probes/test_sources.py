@@ -10,7 +10,6 @@ from safetensors.torch import save_file
 
 import engine
 from engine import ProbeConfig
-from engine.analyses.privacy.study import prepare_stored
 from engine.analyses.probes.inputs.sae import VECTORS
 from engine.analyses.probes.inputs.subject import open_subject
 from engine.cli.main import main
@@ -153,11 +152,9 @@ def test_an_sae_that_does_not_fit_is_refused(tiny, pairs, tmp_path, config, mess
 def test_a_channel_is_the_frontiers_own_projection_beside_random_ones(tiny, pairs, context):
     parent = engine.run(engine.FrontierConfig(model=tiny(), **FRONTIER))
     plain = called(open_subject, ProbeConfig(model=tiny(), data=pairs, site="resid_post"), context)
-    statistics = prepare_stored(
-        stored_run(parent, "frontier"),
-        called(lambda _, own: own, ProbeConfig(model=tiny()), context),
-    ).calibration.statistics[1]
-    basis, centred = statistics.gradient_eigen[1][:, :2], plain.pooled(1) - statistics.center
+    saved = stored_run(parent, "frontier").artifact("calibration")
+    basis = torch.linalg.eigh(saved["fisher.1"]).eigenvectors[:, -2:]
+    centred = plain.pooled(1) - saved["center.1"]
     behavior, labels = centred @ basis @ basis.T, plain.examples.members[1]
     tables = fits(frontier=parent, data=pairs, channel="identity", channel_k=2)
     dense = tables["probe_channels"].groupby("subspace")["roc_auc"]

@@ -27,7 +27,9 @@ def traced(folder, clt):
     model = opened(folder)
     frozen = Frozen(model, TOKENS, clt.reads)
     codes = clt.codes(frozen.inputs[:, 1:])
-    return codes, attribute(frozen, clt, codes, model.head, Progress())
+    return codes, attribute(
+        frozen, torch.arange(1, len(TOKENS)), clt, codes, model.head, Progress()
+    )
 
 
 @pytest.mark.parametrize("family", sorted(set(FAMILIES) - {"opt"}))

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from engine.activations.pooling import Places, read_pooled
 from engine.activations.tokens import Tokens
 from engine.analyses.probes.inputs.spaces import Space
 from engine.core.cache import content_key
@@ -14,18 +15,18 @@ from engine.core.limits import require_disk
 from engine.core.outcome import Context
 from engine.model.model import Model
 
-Places = Int[Tensor, "example 3"]  # A sequence, a first position and an end.
-
 
 @dataclass(frozen=True)
-class _Batch:
+class _Entry:
+    """The spans of one batch, which the cache keeps as an entry for each layer."""
+
     tokens: Int[Tensor, "batch position"]
     places: Places  # With the sequences numbered within the batch.
     key: str
 
 
 class Activations:
-    """Only the layer being probed is in memory; the others wait in the cache."""
+    """The pooled matrices of a probe run. One layer is in memory; the others wait in the cache."""
 
     def __init__(
         self,
@@ -67,39 +68,21 @@ class Activations:
             target.copy_(entry["pooled"])
         return matrix.index_select(0, self._of_example)
 
-    def _plan(self, tokens: Tokens, places: Places) -> Iterator[_Batch]:
+    def _plan(self, tokens: Tokens, places: Places) -> Iterator[_Entry]:
         wanted, local, counts = places[:, 0].unique(return_inverse=True, return_counts=True)
         bounds, done = [0, *counts.cumsum(0).tolist()], 0
-        for some, ids in tokens.batches(wanted.tolist(), self._model.batch_tokens):
+        for some, batch in tokens.batches(wanted.tolist(), self._model.batch_tokens):
             rows = slice(bounds[done], bounds[done + len(some)])
             own = torch.cat([local[rows, None] - done, places[rows, 1:]], dim=1)
             settings = (self._model.key, self._space.site, self._space.key, self._pool)
-            yield _Batch(ids, own, content_key("pooled", settings, ids, own))
+            yield _Entry(batch.ids, own, content_key("pooled", settings, batch.ids, own))
             done += len(some)
 
-    def _compute(self, batch: _Batch, layers: list[int]) -> list[Tensor]:
-        order, places = iter(layers), batch.places.to(self._model.device)
-        pooled = self._model.read(
-            batch.tokens,
-            self._space.site,
-            layers,
-            lambda states: pool_spans(self._space.encode(states, next(order)), places, self._pool),
+    def _compute(self, batch: _Entry, layers: list[int]) -> list[Tensor]:
+        space = self._space
+        pooled = read_pooled(
+            self._model, batch.tokens, batch.places, space.site, layers, self._pool, space.encode
         )
         for layer, rows in zip(layers, pooled, strict=True):
             self._cache.put(f"{batch.key}.{layer}", {"pooled": rows})
         return pooled
-
-
-def pool_spans(
-    states: Float[Tensor, "batch position feature"], places: Places, pool: str
-) -> Float[Tensor, "example feature"]:
-    """The mean, last or max of the states in each span."""
-    rows, starts, ends = places.T
-    if pool == "last":
-        return states[rows, ends - 1]
-    sizes = ends - starts
-    offsets = sizes.cumsum(0) - sizes
-    shifts = (rows * states.shape[1] + starts - offsets).repeat_interleave(sizes)
-    members = shifts + torch.arange(len(shifts), device=shifts.device)
-    table = states.flatten(0, 1).contiguous()
-    return torch.nn.functional.embedding_bag(members, table, offsets, mode=pool)

@@ -12,12 +12,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from engine.core.cache import content_key
+from engine.activations.batch import Batch
+from engine.activations.encoder import Encoder
 from engine.core.errors import InputError
 from engine.core.outcome import Check
 from engine.model.model import Model
 from engine.model.sites import Shape
-from engine.numerics.kernels import linear
 
 SITES = {
     "hook_resid_pre": ("resid_post", -1),  # The site, and what to add to the block's number.
@@ -45,46 +45,18 @@ SAMPLE = (
 class Sae:
     site: str
     layer: int
-    architecture: str
-    weights: dict[str, Tensor]
-    k: int
-    subtracts_bias: bool
-    rescales: bool  # Top-k ranks pre-activations times the length of their decoder rows.
+    encoder: Encoder
+    decoder: Float[Tensor, "latent width"]
+    decoder_bias: Float[Tensor, " width"]
     centred: bool  # It was trained on a model whose writes have no mean over the coordinates.
 
-    @property
-    def n_latents(self) -> int:
-        return len(self.weights["W_dec"])
-
-    @property
-    def key(self) -> str:
-        settings = (self.architecture, self.k, self.subtracts_bias, self.rescales, self.centred)
-        return content_key(settings, *(self.weights[name] for name in sorted(self.weights)))
-
-    def encode(self, states: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch latent"]:
-        w = self.weights
-        seen = self._seen(states)
-        if self.subtracts_bias:
-            seen = seen - w["b_dec"]
-        product = linear(seen, w["W_enc"].T)
-        if self.architecture == "gated":
-            return (product * w["r_mag"].exp() + w["b_mag"]).relu_() * (product + w["b_gate"] > 0)
-        pre = product.add_(w["b_enc"]).relu_()
-        if self.architecture == "topk":
-            top = (pre * w["lengths"] if self.rescales else pre).topk(self.k)
-            return torch.zeros_like(pre).scatter_(-1, top.indices, top.values)
-        return pre * (pre > w["threshold"]) if self.architecture == "jumprelu" else pre
-
-    def _seen(self, states: Tensor) -> Tensor:
-        return states - states.mean(-1, keepdim=True) if self.centred else states
-
     def check(self, model: Model) -> Check:
-        """Whether the SAE rebuilds the states of this model, which may not be its own."""
+        """The folder names its model but not its weights; a wrong model shows as a large error."""
         [ids] = model.encode([SAMPLE])
-        tokens = model.with_bos(torch.tensor([ids[: model.bridge.cfg.n_ctx - 1]]))
-        states = model.read(tokens, self.site, [self.layer])[0][0, 1:]
-        rebuilt = self.encode(states) @ self.weights["W_dec"] + self.weights["b_dec"]
-        seen = self._seen(states)
+        batch = Batch.of(model, torch.tensor([ids[: model.context - 1]]))
+        [states] = batch.read(model, [(self.site, self.layer)])
+        rebuilt = self.encoder(states) @ self.decoder + self.decoder_bias
+        seen = states - states.mean(-1, keepdim=True) if self.centred else states
         error = float((rebuilt - seen).square().sum() / (seen - seen.mean(0)).square().sum())
         meaning = "the SAE's normalised MSE on a sample of English; should be below 1"
         return Check("sae_fits_the_model", error < 1, error, meaning)
@@ -125,13 +97,32 @@ def read_sae(folder: Path, shape: Shape, device: torch.device) -> Sae:
         if weights[name].numel() not in (1, size):
             raise _refusal(f"Its {name} must have one value for each of its {size} latents.")
         own["W_dec"] = own["W_dec"] * weights[name].to(device, torch.float32).view(-1, 1)
-    if rescales := architecture == "topk" and bool(config.get("rescale_acts_by_decoder_norm")):
-        own["lengths"] = own["W_dec"].norm(dim=1)
-        own["W_dec"] = own["W_dec"] / own["lengths"][:, None].clamp(min=1e-30)
+    if architecture == "topk" and config.get("rescale_acts_by_decoder_norm"):
+        lengths = own["W_dec"].norm(dim=1)  # Latents are ranked by the size of what they write.
+        own["W_dec"] = own["W_dec"] / lengths[:, None].clamp(min=1e-30)
+        own["W_enc"], own["b_enc"] = own["W_enc"] * lengths, own["b_enc"] * lengths
     # TransformerLens centres no model with RMS norms, whose output that would change.
     centred = _trained_centred(config) and site != "mlp_post" and shape.has_layer_norm
     subtracts = bool(config.get("apply_b_dec_to_input", True))
-    return Sae(site, layer, architecture, own, k, subtracts, rescales, centred)
+    encoder = _encoder(own, centred, subtracts, k if architecture == "topk" else 0)
+    return Sae(site, layer, encoder, own["W_dec"], own["b_dec"], centred)
+
+
+def _encoder(weights: dict[str, Tensor], centred: bool, subtracts_bias: bool, k: int) -> Encoder:
+    """Any kind of SAE as one affine map and a threshold, with its centring folded in."""
+    weight = weights["W_enc"].T
+    if "b_gate" in weights:
+        # The gate, product + b_gate > 0, is a threshold on the magnitude, product * gain + b_mag.
+        gain, bias = weights["r_mag"].exp(), weights["b_mag"]
+        weight, threshold = weight * gain[:, None], bias - gain * weights["b_gate"]
+    else:
+        bias = weights["b_enc"]
+        threshold = weights.get("threshold", torch.zeros_like(bias))
+    if subtracts_bias:
+        bias = bias - weight @ weights["b_dec"]
+    if centred:
+        weight = weight - weight.mean(1, keepdim=True)
+    return Encoder(weight.contiguous(), bias, threshold.clamp(min=0), k)
 
 
 def _trained_centred(config: dict[str, Any]) -> bool:

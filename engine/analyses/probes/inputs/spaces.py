@@ -2,51 +2,66 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import NamedTuple, get_args
 
 import pandas as pd
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from torch import Tensor
 
-from engine.analyses.privacy.release import Projection, Setting, build_releases
-from engine.analyses.privacy.study import prepare_stored
+from engine.activations.encoder import Encoder, Writes
 from engine.analyses.probes.config import ProbeConfig, Site
 from engine.analyses.probes.inputs.sae import read_sae
-from engine.analyses.transcoder.clt import Transcoder
-from engine.analyses.transcoder.exchange import stored_tensors
 from engine.core.cache import content_key
 from engine.core.errors import InputError
 from engine.core.fields import layer_name, resolve_layers
 from engine.core.outcome import Check, Context, StoredRun
 from engine.model.model import Model
-from engine.model.sites import Point, Shape
+from engine.model.sites import Shape
 from engine.text.tables import listing
 
-Writes = dict[Point, Float[Tensor, "feature width"]]
+
+class Channel(NamedTuple):
+    """One of a frontier's subspaces, at one layer."""
+
+    layer: int
+    subspace: str
+    k: int
+    draw: int
 
 
 @dataclass(frozen=True)
 class Space:
+    """The coordinates of a probe run, as a map from one site's states."""
+
     name: str  # Stored as the fits' site.
     site: str  # Of the states that it reads.
     widths: dict[int, int]  # By layer.
-    key: str = ""  # Of `encode`.
-    encode: Callable[[Tensor, int], Tensor] = lambda states, layer: states
-    # What a unit of each of some features adds to the model. Unset: that coordinate of `site`.
+    encoders: dict[int, Encoder] = field(default_factory=dict)  # They act before pooling.
     decoder: Callable[[int, Int[Tensor, " feature"]], Writes] | None = None
-    channels: dict[Setting, Projection] = field(default_factory=dict)  # They act after pooling.
+    channels: dict[Channel, Callable[[Tensor], Tensor]] = field(default_factory=dict)  # After it.
     classes: pd.DataFrame | None = None  # Of a transcoder's features.
     checks: list[Check] = field(default_factory=list)
 
+    @cached_property
+    def key(self) -> str:
+        """Names the encoders, for the cache."""
+        return content_key(*(x for each in self.encoders.values() for x in each.tensors().values()))
+
+    def encode(self, states: Tensor, layer: int) -> Tensor:
+        return self.encoders[layer](states) if self.encoders else states
+
     def released(self, rows: Tensor, layer: int) -> Tensor:
-        for setting, project in self.channels.items():
-            if (setting.layer, setting.subspace) == (layer, self.name):
-                return project(rows.to(project.center.device)).to(rows.device)
+        """Pooled rows as the probed channel keeps them, or whole if no channel is probed."""
+        for channel, keep in self.channels.items():
+            if (channel.layer, channel.subspace) == (layer, self.name):
+                return keep(rows.cpu()).to(rows.device)
         return rows
 
     def writes(self, layer: int, features: Int[Tensor, " feature"]) -> Writes:
+        """What a unit of each of some coordinates adds to the model's states."""
         if self.decoder:
             return self.decoder(layer, features)
         if not len(features):
@@ -103,44 +118,29 @@ def layers_among(config: ProbeConfig, present: Collection[int], n_layers: int) -
 
 
 def _transcoder_space(config: ProbeConfig, model: Model, shape: Shape, parent: StoredRun) -> Space:
-    saved = stored_tensors(parent)
-    model.require_weights(saved["signature"], "transcoder", "clt")
-    clt = Transcoder.from_tensors(saved).to(model.device)
-
-    def encode(states: Tensor, layer: int) -> Tensor:
-        code = clt.encode(states.reshape(-1, states.shape[-1]), layer)
-        return code.dense(clt.n_features).view(*states.shape[:-1], -1)
-
-    def decoder(layer: int, features: Tensor) -> Writes:
-        targets = clt.decoders[layer][features].unbind(1)
-        return {("mlp_out", layer + n): rows for n, rows in enumerate(targets)}
-
+    clt = parent.fitted().to(model.device)
     layers = layers_among(config, range(shape.n_layers), shape.n_layers)
-    key = content_key(*clt.encoders, clt.encoder_bias, clt.thresholds)
-    classes = parent.tables["clt_features"][["layer", "feature", "class", "score", "fire_count"]]
-    widths = dict.fromkeys(layers, clt.n_features)
-    return Space("clt", clt.reads, widths, key, encode, decoder, classes=classes)
+    return Space(
+        "clt",
+        clt.reads,
+        widths=dict.fromkeys(layers, clt.n_features),
+        encoders={layer: clt.encoder(layer) for layer in range(shape.n_layers)},
+        decoder=clt.decoder_rows,
+        classes=parent.tables["clt_features"].drop(columns="run_id"),
+    )
 
 
 def _channel_space(config: ProbeConfig, shape: Shape, parent: StoredRun, context: Context) -> Space:
-    if config.channel_k >= shape.d_model:
+    k = config.channel_k
+    if k >= shape.d_model:
         raise InputError(f"It must be below the model's width of {shape.d_model}.", "channel_k")
-    frontier: Any = parent.manifest["config"]
-    present = resolve_layers(frontier["layers"], shape.n_layers, embed=True)
-    layers = layers_among(config, present, shape.n_layers)
-    if config.channel_k > frontier["n_calibration"]:
-        raise InputError(
-            f"{parent.id} has only {frontier['n_calibration']} gradients.", "channel_k"
-        )
-    draws = [
-        ("behavior", 0),
-        ("identity", 0),
-        *(("random", n) for n in range(frontier["n_random"])),
-    ]
-    settings = [Setting(n, name, config.channel_k, draw) for n in layers for name, draw in draws]
-    calibration = prepare_stored(parent, context).calibration
-    releases = build_releases(settings, calibration, frontier["seed"], context.cache)
-    channels = {setting: release.project for setting, release in releases.items()}
+    if k > (gradients := parent.manifest["config"]["n_calibration"]):
+        raise InputError(f"{parent.id} has only {gradients} gradients.", "channel_k")
+    releases = parent.fitted(context)
+    layers = layers_among(config, releases.layers, shape.n_layers)
+    draws = [("behavior", 0), ("identity", 0), *(("random", n) for n in range(releases.n_random))]
+    wanted = [Channel(layer, name, k, draw) for layer in layers for name, draw in draws]
+    channels = {channel: releases(**channel._asdict()).code for channel in wanted}
     widths = dict.fromkeys(layers, shape.d_model)
     return Space(config.channel, "resid_post", widths, channels=channels)
 
@@ -151,9 +151,8 @@ def _sae_space(config: ProbeConfig, folder: Path, model: Model, shape: Shape) ->
     return Space(
         "sae",
         sae.site,
-        {layer: sae.n_latents},
-        sae.key,
-        lambda states, _: sae.encode(states),
-        lambda _, features: {(sae.site, layer): sae.weights["W_dec"][features]},
+        widths={layer: len(sae.decoder)},
+        encoders={layer: sae.encoder},
+        decoder=lambda _, features: {(sae.site, layer): sae.decoder[features]},
         checks=[sae.check(model)],
     )
