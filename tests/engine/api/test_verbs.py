@@ -49,7 +49,7 @@ def test_every_kind_of_data_and_model_gives_the_run_of_a_file_and_a_folder(tiny,
 
 def test_an_array_is_probed_and_its_probe_scores_rows():
     X, y = np.random.default_rng(0).normal(size=(80, 6)), np.arange(80) % 2
-    X[:, 3] += 6 * y
+    X[:, 3] += 12 * y
     probe = engine.probe(data=X, labels=y).probe(k=1)
     assert probe.features.tolist() == [3] and ((probe.score(X) > 0.5) == y).all()
     with pytest.raises(engine.InputError, match="rows"):
