@@ -1,5 +1,6 @@
 """A model that the caller has already loaded, studied in place."""
 
+from pathlib import Path
 from typing import Any
 
 from engine.core.config import ModelConfig, RunConfig
@@ -38,6 +39,7 @@ def live_model(module: Any, tokenizer: Any) -> Model:
                 raise InputError(message, "model")
             weights = LIVE + checkpoint_hash(checkpoint)
             bridge = build_bridge(checkpoint, embedding.device, keep_fused=True)
-    model = Model(checkpoint.name + LOADED, weights, embedding.device, dtype, lambda _: bridge)
+    name = Path(checkpoint.name).name + LOADED
+    model = Model(name, weights, embedding.device, dtype, lambda _: bridge)
     _ = model.bridge  # Brings its notes.
     return model

@@ -1,6 +1,7 @@
 import copy
 import gc
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -84,9 +85,10 @@ def test_wrappers_and_patched_forwards_are_seen_through(tiny):
     module.gpt_neox.layers[1] = torch.compile(module.gpt_neox.layers[1])
     model = live_model(torch.compile(module), tokenizer)
     assert_same_model(model, reference(tiny("gpt_neox"))[0])
-    assert (model.name, model.weights, model.notes) == (tiny("gpt_neox"), weights, [])
+    assert model.name == Path(tiny("gpt_neox")).name + " (loaded)"
+    assert (model.weights, model.notes) == (weights, [])
     assert sizes_of(model.settings) == model_sizes(tiny("gpt_neox"), None)
-    with pytest.raises(InputError, match="Pass it as `model`"):
+    with pytest.raises(InputError, match="model=m, tokenizer=t"):
         reopen_model(model.name, None, weights, ProbeConfig())
 
 

@@ -97,7 +97,10 @@ def test_every_noise_free_point_equals_brute_force(tiny, context, family, layer,
 def test_subspaces_follow_their_definitions(tiny, context):
     config = FrontierConfig(model=tiny(), layers=[0, 1], **SMALL)
     calibration = called(prepare, config, context).calibration
-    windows, statistics = torch.cat([part.tokens for part in calibration._parts]), calibration.statistics[1]
+    windows, statistics = (
+        torch.cat([part.tokens for part in calibration._parts]),
+        calibration.statistics[1],
+    )
     logits, states = hooked(
         reference(tiny())[0], 1, bos(windows[:, :-1], "centered"), lambda x: x.requires_grad_()
     )

@@ -172,7 +172,7 @@ def test_a_channel_is_the_frontiers_own_projection_beside_random_ones(tiny, pair
     ).space
     [moves] = space.writes(1, chosen := torch.tensor([3, 9])).values()
     moved = space.released(
-        statistics.center.float() + moves, 1
+        saved["center.1"].float() + moves, 1
     )  # An ablation stays in the channel.
     torch.testing.assert_close((moved, moved[:, chosen]), (moves, torch.eye(2)), atol=1e-4, rtol=0)
     with pytest.raises(InputError, match="only at layer 1"):

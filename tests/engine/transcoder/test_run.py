@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import cross_entropy, kl_div
 
 import engine
-from engine.activations import candidates
+from engine.activations import sweep
 from engine.activations.windows import Windows
 from engine.analyses.transcoder import codes as support
 from engine.analyses.transcoder.states import mlp_states
@@ -147,7 +147,7 @@ def test_error_scores_and_replacements_match_plain_transformers(tiny, context, t
 
 
 def test_margins_and_pairwise_distances_equal_brute_force(tiny, context, monkeypatch):
-    monkeypatch.setattr(candidates, "PER_ROW", 16)  # Many chunks, so that later ones are pruned.
+    monkeypatch.setattr(sweep, "PER_ROW", 16)  # Many chunks, so that later ones are pruned.
     monkeypatch.setattr(opened(tiny()), "batch_tokens", 30)
     clt, model, (plain, _) = random_clt(threshold=1.5), opened(tiny()), reference(tiny())
     tokens = (
