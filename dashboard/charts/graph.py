@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from dashboard.charts.style import MARKER, NEUTRAL, ROLES, Layered
-from dashboard.charts.text import PAGE_INK
+from dashboard.charts.text import PAGE_INK, text_width
 from dashboard.charts.transcoder import CLASS_COLOURS, class_colour
 from engine.analyses.transcoder.report import named_nodes
 
@@ -60,11 +60,12 @@ def graph_chart(
         strokeWidth=alt.StrokeWidth("size:Q", scale=alt.Scale(range=[0.4, 2]), legend=None),
         opacity=alt.condition(alt.datum.own, alt.value(1), alt.value(0.12 if own.any() else 0.35)),
     )
+    captions = max(map(text_width, table.loc[table["kind"] == "token", "words"]), default=0)
     base = alt.Chart(table).encode(x, y)
     present = {name: colour for name, colour in COLOURS.items() if name in set(table["class"])}
     shapes = alt.Scale(domain=list(SHAPES), range=list(SHAPES.values()))
     marks = base.mark_point(filled=True, opacity=1, cursor="pointer").encode(
-        color=class_colour(present).legend(orient="bottom", title=None, columns=5),
+        color=class_colour(present).legend(orient="bottom", title=None, offset=captions + 10),
         shape=alt.Shape("kind:N", scale=shapes, legend=None),
         size=alt.condition(
             alt.datum.node == (-1 if chosen is None else chosen), alt.value(330), alt.value(110)
@@ -85,7 +86,7 @@ def graph_chart(
     ]
     picked = alt.selection_point("node", fields=["node"], toggle=False)
     return alt.layer(lines, marks.add_params(picked), *words).properties(
-        width=900, height=34 * top + 330
+        width=900, height=34 * top + 300 + int(captions)
     )
 
 

@@ -6,12 +6,11 @@ from typing import Literal, NamedTuple
 import altair as alt
 import pandas as pd
 
-from dashboard.charts.style import LAYER_LABEL, NEUTRAL, PALETTE, Layered, spread_scale
-from dashboard.charts.text import wrapping
+from dashboard.charts.style import LAYER_LABEL, PALETTE, Layered, spread_scale
+from dashboard.charts.text import PAGE_INK, wrapping
 
 Tables = Mapping[str, pd.DataFrame]
-DASHES = [[1, 0], [5, 3], [1, 3]]
-SHAPES = ["circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-right"]
+SHAPES = ["circle", "cross", "square"]  # Of the series.
 SHIFT = 7  # Pixels sideways from one run's marks to the next's, so that equal curves both show.
 
 
@@ -25,7 +24,7 @@ class Overlay(NamedTuple):
     x: Literal["k", "layer"]
     y: str
     title: str  # Of y.
-    series: tuple[str, ...]  # The result first.
+    series: tuple[str, ...]  # The result, then its control, and then any other.
     caption: str = ""
     spread: bool = False  # Whether y spans orders of magnitude.
     usual_runs: int = 1  # How many the overview starts with.
@@ -56,35 +55,35 @@ def layer_axis(layers: pd.Series) -> alt.X:
 def run_curves(
     overlay: Overlay, rows: pd.DataFrame, x: alt.X, y_title: str | None, first_colour: int = 0
 ) -> Layered:
-    """Each run in a colour and a shape of its own, and each series in its own dashes."""
+    """Each run in a colour of its own, and each series in a shape. A control is dashed."""
     names = list(rows["run"].unique())
     numbers = range(first_colour, first_colour + len(names))
-    colours = alt.Scale(domain=names, range=[PALETTE[n % len(PALETTE)] for n in numbers])
-    shapes = alt.Scale(domain=names, range=[SHAPES[n % len(SHAPES)] for n in numbers])
-    present = [name for name in overlay.series if name in set(rows["series"])]
-    dashes = alt.Scale(domain=present, range=DASHES)
-    runs_legend = alt.Legend(orient="right", title=None, symbolLimit=0, **wrapping())
-    series_legend = alt.Legend(
-        orient="right",
-        title=None,
-        symbolStrokeColor=NEUTRAL,
-        symbolSize=500,
-        symbolStrokeWidth=2,
-        labelExpr="replace(datum.label, '_', ' ')",
+    colour = alt.Color(
+        "run:N",
+        scale=alt.Scale(domain=names, range=[PALETTE[n % len(PALETTE)] for n in numbers]),
+        legend=alt.Legend(
+            title=None, symbolLimit=0, symbolType="square", symbolStrokeWidth=0, **wrapping()
+        ),
     )
+    words = "replace(datum.label, '_', ' ')"
+    shape = alt.Shape(
+        "series:N",
+        scale=alt.Scale(domain=overlay.series, range=SHAPES),
+        legend=alt.Legend(
+            title=None, symbolFillColor=PAGE_INK, symbolStrokeWidth=0, labelExpr=words
+        ),
+    )
+    is_control = alt.FieldOneOfPredicate(field="series", oneOf=list(overlay.series[1:2]))
+    dashes = alt.condition(is_control, alt.value([5, 3]), alt.value([1, 0]))
     axis = spread_scale(rows[overlay.y]) if overlay.spread else {}
     shifts = {name: SHIFT * (n - (len(names) - 1) / 2) for n, name in enumerate(names)}
     base = alt.Chart(rows.assign(shift=rows["run"].map(shifts))).encode(
-        x, alt.Y(f"{overlay.y}:Q", title=y_title, **axis)
+        x, alt.Y(f"{overlay.y}:Q", title=y_title, **axis), colour
     )
     shift = alt.expr("datum.shift")
-    lines = base.mark_line(xOffset=shift, strokeWidth=1.8).encode(
-        alt.Stroke("run:N", scale=colours, legend=None),
-        alt.StrokeDash("series:N", scale=dashes, legend=series_legend),
-    )
+    lines = base.mark_line(xOffset=shift).encode(detail="series:N", strokeDash=dashes)
     points = base.mark_point(xOffset=shift, filled=True, opacity=1, size=60).encode(
-        alt.Fill("run:N", scale=colours, legend=runs_legend),
-        alt.Shape("run:N", scale=shapes, legend=runs_legend),
+        shape,
         tooltip=["run:N", "series:N", overlay.x, alt.Tooltip(overlay.y, format=".3f")],
     )
     return alt.layer(lines, points)

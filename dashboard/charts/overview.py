@@ -26,5 +26,5 @@ def overview_chart(panels: Mapping[Overlay, Mapping[str, Tables]]) -> alt.VConca
         height = max(130, 40 * len(panels[overlay]))
         charts.append(chart.properties(title=title, width=600, height=height))
         colours_taken += len(panels[overlay])
-    channels: Any = dict.fromkeys(("fill", "stroke", "shape", "strokeDash"), "independent")
+    channels: Any = dict.fromkeys(("color", "shape"), "independent")
     return alt.vconcat(*charts).resolve_scale(**channels)

@@ -17,7 +17,7 @@ CLASS_COLOURS = dict(
 )
 LAYER = alt.X("layer:O", title="Layer", axis=alt.Axis(labelAngle=0, labelOverlap=True))
 SCORE_TITLE = "Score (nats), log scale"
-SCORE_AXIS = alt.Axis(format="~g", tickCount=5)
+SCORE_AXIS = alt.Axis(format="~g", tickCount=5, labelOverlap="greedy", labelSeparation=8)
 CODES = {"support": "result", "amplitude": "second control", "hidden": "rival"}
 SCORE_BINS = 40
 

@@ -13,7 +13,7 @@ LINE = (
     '<span style="opacity:.8;font-size:.85em">{}&ensp;</span>{}</div>'
 )
 TOKEN = '<span style="background:rgba(230,159,0,{:.2f});border-radius:3px">{}</span>'
-FULL_SHADE = 0.6  # The most at which a dark theme's white text keeps a contrast of 4.5:1.
+FULL_SHADE = 0.5  # The most at which a dark theme's white text keeps a contrast of 4.5:1.
 
 
 def highlighted(lines: Sequence[tuple[str, Sequence[str], Sequence[float]]]) -> None:
