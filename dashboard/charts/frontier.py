@@ -57,7 +57,12 @@ def spectrum_chart(spectrum: pd.DataFrame) -> Layered:
     colour, dashes = _series(table)
     base = alt.Chart(table).encode(
         x=alt.X("rank:Q", title="k (directions)", scale=alt.Scale(nice=False)),
-        y=alt.Y("energy:Q", title="Share of gradient energy", axis=alt.Axis(format=".0%")),
+        y=alt.Y(
+            "energy:Q",
+            title="Share of gradient energy",
+            scale=alt.Scale(domain=[0, 1]),
+            axis=alt.Axis(format=".0%"),
+        ),
         color=colour,
         tooltip=[alt.Tooltip("rank:Q", title="k"), alt.Tooltip("energy:Q", format=".1%")],
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -27,4 +28,9 @@ class AnalysisPage:
     charts: dict[str, Callable[[Tables], Charts]]  # For reports: its kind and its follow-ups'.
     overlay: Overlay  # Compares runs on the Runs page.
     overview: Overlay  # Its panel on the Overview page, along the layers.
-    picture: tuple[str, str]  # For Home: an example run, and the title of one of its charts.
+    pictured: tuple[str, str]  # An example run, and the title of the chart that Home shows of it.
+
+    @property
+    def picture(self) -> Path:
+        """That chart in small, as `make examples` draws it."""
+        return Path(__file__).parents[1] / "pictures" / f"{self.kind}.svg"

@@ -35,7 +35,10 @@ class Analysis:
     tables: dict[str, str]  # Each table's SQL columns, less run_id.
     run: Callable[[Any, Context], Outcome]
     cost: Callable[[Any, Sizes], Cost]
-    report: Callable[[Mapping[str, DataFrame]], str]  # The results as text.
+    # The rows that carry the result and its control. Reports and comparisons draw from them.
+    headline: Callable[[Mapping[str, DataFrame]], DataFrame]
+    finding: Callable[[Mapping[str, DataFrame]], str]  # The result in one or two sentences.
+    report: Callable[[Mapping[str, DataFrame]], str]  # The results in full, as text.
     fitted: Callable[[StoredRun, Context | None], Any] | None = None  # Reads what a run fitted.
     # Does part i of n of a run's work for a cluster, and returns the cache keys that it filled.
     share: Callable[[Any, Context, int, int], list[str]] | None = None

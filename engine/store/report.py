@@ -10,18 +10,21 @@ from engine.analyses import ANALYSES
 
 
 def run_text(manifest: dict[str, Any], tables: Mapping[str, pd.DataFrame]) -> str:
+    """A run's finding, results, notes and self-checks, and the command that repeats it."""
     checks = tables["checks"].to_dict("records")
+    analysis = ANALYSES[manifest["kind"]]
     parts = [
         f"Run {manifest['run_id']}: {manifest['model']} on {manifest['data']}, "
         f"{manifest['seconds']:.1f} s on {manifest['device']}",
-        ANALYSES[manifest["kind"]].report(tables),
+        analysis.finding(tables),
+        analysis.report(tables),
         "\n".join(tables["notes"]["note"]),
         "\n".join(
             f"{'PASS' if check['passed'] else 'FAIL'}  {check['name']} = {check['value']:.3g}  "
             f"({check['meaning']})"
             for check in checks
         ),
-        ANALYSES[manifest["kind"]].next_step.format(manifest["run_id"]),
+        analysis.next_step.format(manifest["run_id"]),
         command_text(manifest),
     ]
     return printable("\n\n".join(filter(None, parts)))

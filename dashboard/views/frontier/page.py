@@ -59,5 +59,5 @@ FRONTIER = AnalysisPage(
         title="Median margin (L2): the full state, and the widest subspaces",
         series=("behavior", "random", "full"),
     ),
-    picture=("example-frontier", "Utility against k, layer 3"),
+    pictured=("example-frontier", "Utility against k, layer 3"),
 )

@@ -45,5 +45,5 @@ LENS = AnalysisPage(
     charts={"lens": _run_charts, "trajectory": _trajectory_charts},
     overlay=KL_BY_LAYER,
     overview=KL_BY_LAYER,
-    picture=("example-trajectory", "Top tokens of the tuned lens"),
+    pictured=("example-trajectory", "Top tokens of the tuned lens"),
 )

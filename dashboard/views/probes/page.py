@@ -60,5 +60,5 @@ PROBES = AnalysisPage(
         series=("probe", "shuffled_labels"),
         usual_runs=3,
     ),
-    picture=("example-probe-language", "italian: F1 against k"),
+    pictured=("example-probe-language", "italian: F1 against k"),
 )

@@ -54,5 +54,5 @@ TRANSCODER = AnalysisPage(
         title="Backbone share of the measured features, at each run's threshold",
         series=("transcoder",),
     ),
-    picture=("example-graph", "Attribution graph"),
+    pictured=("example-graph", "Attribution graph"),
 )

@@ -9,6 +9,8 @@ FRONTIER = Analysis(
     tables=FRONTIER_TABLES,
     run=Deferred("engine.analyses.privacy.run:run_frontier"),
     cost=Deferred("engine.analyses.privacy.costs:frontier_cost"),
+    headline=Deferred("engine.analyses.privacy.report:frontier_headline"),
+    finding=Deferred("engine.analyses.privacy.report:frontier_finding"),
     report=Deferred("engine.analyses.privacy.report:frontier_report"),
     fitted=Deferred("engine.analyses.privacy.stored:StoredReleases"),
     share=Deferred("engine.analyses.privacy.run:share_frontier"),
@@ -18,6 +20,8 @@ INVERSION = Analysis(
     tables=INVERSION_TABLES,
     run=Deferred("engine.analyses.privacy.invert:run_inversion"),
     cost=Deferred("engine.analyses.privacy.costs:inversion_cost"),
+    headline=Deferred("engine.analyses.privacy.report:inversion_headline"),
+    finding=Deferred("engine.analyses.privacy.report:inversion_sentence"),
     report=Deferred("engine.analyses.privacy.report:inversion_report"),
     follow_up=True,
 )

@@ -9,6 +9,8 @@ PROBE = Analysis(
     tables=PROBE_TABLES,
     run=Deferred("engine.analyses.probes.run:run_probe"),
     cost=Deferred("engine.analyses.probes.costs:probe_cost"),
+    headline=Deferred("engine.analyses.probes.report:probe_headline"),
+    finding=Deferred("engine.analyses.probes.report:probe_finding"),
     report=Deferred("engine.analyses.probes.report:probe_report"),
     fitted=Deferred("engine.analyses.probes.stored:StoredProbes"),
     next_step="Inspect and ablate with: layerscope neurons --probe {} --label CLASS",
@@ -18,6 +20,8 @@ NEURONS = Analysis(
     tables=NEURON_TABLES,
     run=Deferred("engine.analyses.probes.neurons:run_neurons"),
     cost=Deferred("engine.analyses.probes.costs:neurons_cost"),
+    headline=Deferred("engine.analyses.probes.report:neurons_headline"),
+    finding=Deferred("engine.analyses.probes.report:neurons_finding"),
     report=Deferred("engine.analyses.probes.report:neurons_report"),
     follow_up=True,
 )
