@@ -8,16 +8,22 @@ import secrets
 
 import streamlit as st
 from starlette.middleware import Middleware
+from starlette.routing import WebSocketRoute
 
 from dashboard.access.gate import Gate
 from dashboard.access.startup import announced
+from dashboard.widgets import changes
 
 
 def draw_page() -> None:
     # Imported here because their caches need Streamlit's runtime, which starts with the app.
     from dashboard.sidebar.new_run import sidebar
+    from dashboard.widgets import url
+    from dashboard.widgets.browser import connect_browser
+    from dashboard.widgets.downloads import explain_failed_downloads
     from dashboard.widgets.messages import problem
     from dashboard.widgets.navigation import all_pages
+    from dashboard.widgets.run_page import waiting_notice
     from dashboard.widgets.theme import apply_theme
     from engine.core.errors import LayerscopeError
 
@@ -26,7 +32,12 @@ def draw_page() -> None:
     )
     apply_theme()
     page = st.navigation(all_pages(), position="top")
+    url.enter(page.url_path)
+    connect_browser()
+    explain_failed_downloads()
     try:
+        with st.container():  # Always there, so that the widgets below keep their places.
+            waiting_notice()
         page.run()
     except LayerscopeError as error:
         problem(str(error), "The results cannot be read")
@@ -39,5 +50,8 @@ if __name__ == "__main__":
 else:
     token = secrets.token_hex(24)
     app = st.App(
-        __file__, middleware=[Middleware(Gate, token)], lifespan=lambda _: announced(token)
+        __file__,
+        routes=[WebSocketRoute(changes.ROUTE, changes.tell_of_change)],
+        middleware=[Middleware(Gate, token)],
+        lifespan=lambda _: announced(token),
     )

@@ -11,7 +11,7 @@ import streamlit as st
 from pydantic import TypeAdapter, ValidationError
 
 from dashboard.sidebar.form import Form
-from dashboard.sidebar.sources import version_of
+from dashboard.sidebar.sources import is_new, version_of
 from engine.analyses.probes.config import ProbeConfig
 from engine.analyses.probes.inputs.labels import READING, read_labels
 from engine.core.errors import InputError
@@ -25,7 +25,7 @@ from engine.text.roles import NO_GROUPS
 from engine.text.tables import SUFFIXES
 from engine.text.treebank import TREEBANK_COLUMNS, TREEBANK_GROUPS, is_treebank
 
-COLUMNS = ("text_column", "label_column", "group_column")
+COLUMNS = ("text_column", "label_column", "more_labels", "group_column")
 PREVIEW_ROWS = 20
 ENCODINGS = ("utf-8", "cp1252", "utf-16", "mac-roman", "cp1250", "cp1251", "gb18030", "cp932")
 
@@ -34,9 +34,11 @@ ENCODINGS = ("utf-8", "cp1252", "utf-16", "mac-roman", "cp1250", "cp1251", "gb18
 def _columns(source: str, part: str | None, encoding: str, version: int) -> dict[str, list[str]]:
     """The choices for each column setting. `version` only keys the cache."""
     if is_treebank(source):
-        return dict(zip(COLUMNS, ([], list(TREEBANK_COLUMNS), list(TREEBANK_GROUPS)), strict=True))
+        return dict(
+            zip(COLUMNS, ([], list(TREEBANK_COLUMNS), [], list(TREEBANK_GROUPS)), strict=True)
+        )
     names = list(open_table(source, part, encoding=encoding).columns)
-    return dict(zip(COLUMNS, (names, names, [*names, NO_GROUPS]), strict=True))
+    return dict(zip(COLUMNS, (names, names, names, [*names, NO_GROUPS]), strict=True))
 
 
 @st.cache_data(show_spinner=False, max_entries=20)
@@ -84,20 +86,29 @@ def _report(form: Form, source_field: str, error: Exception | None = None) -> No
 
 def _encoding_menu(form: Form) -> None:
     """A menu that fills the encoding's own box, which is folded away under More settings."""
-    state, box = st.session_state, form.key("encoding")
-    menu = f"{box}-offered"
+    menu = f"form-{form.draft.kind}-encoding-offered"
     st.menu_button(
         f"Encoding: {codecs.lookup(_encoding(form)).name}",
         ENCODINGS,
         key=menu,
-        on_click=lambda: state.update({box: state[menu]}),
+        on_click=lambda: form.draft.set("encoding", st.session_state[menu]),
         width="stretch",
     )
+
+
+def _drop_absent_columns(form: Form, options: dict[str, list[str]]) -> None:
+    """Of the columns that were chosen for another source, keep those that this one has."""
+    for name in COLUMNS:
+        value = form.draft.values[name] or []
+        if not set([value] if isinstance(value, str) else value) <= set(options[name]):
+            form.draft.reset(name)
 
 
 def labelled_preview(form: Form) -> None:
     source, part = expanduser(form.values["data"]), form.values["part"]
     bundled = source in BUNDLED_SETS
+    if not source:
+        return  # The form says that it cannot be empty.
     if form.values["clt"] or form.values["frontier"]:
         st.caption("The model is that of the stored run chosen under More settings.")
     elif form.values["matrix"]:
@@ -112,6 +123,8 @@ def labelled_preview(form: Form) -> None:
     summary = st.container()
     try:
         options = _columns(source, part, encoding, version_of(source))
+        if is_new(form.draft, "data"):
+            _drop_absent_columns(form, options)
         with st.expander("Columns"):
             for name in COLUMNS:
                 form.add(name, options[name], errors_in=summary)
@@ -146,6 +159,8 @@ def _corpus(
 
 def corpus_preview(form: Form) -> None:
     source = expanduser(form.values["corpus"])
+    if "corpus" in form.draft.unused:
+        return
     if source != BUNDLED_CORPUS and not Path(source).is_file():
         return  # A folder or a dataset is read when the run starts.
     try:

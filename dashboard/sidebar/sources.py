@@ -1,11 +1,14 @@
 """Naming the model of a run, and naming or uploading its input files."""
 
+from functools import partial
 from pathlib import Path
 
 import streamlit as st
-from streamlit.runtime.uploaded_file_manager import UploadedFile
 
+from dashboard.sidebar.draft import Draft
+from dashboard.widgets.controls import controlled
 from dashboard.widgets.messages import problem
+from engine import paths
 from engine.core.errors import LayerscopeError
 from engine.store import uploads
 from engine.text.tables import SUFFIXES
@@ -14,60 +17,86 @@ from engine.text.treebank import TREEBANK_SUFFIXES
 TEXT_SUFFIXES = (*SUFFIXES, *TREEBANK_SUFFIXES, ".md", ".gz")
 
 
-def name_widget(label: str, default: str, offered: tuple[str, ...], *, key: str, help: str) -> str:
+def _set(draft: Draft, name: str, text: str) -> None:
+    optional = draft.config.model_fields[name].default is None
+    draft.set(name, text.strip() or (None if optional else ""))
+    st.session_state[f"new-{draft.kind}-{name}"] = True
+
+
+def is_new(draft: Draft, name: str) -> bool:
+    """Whether the user has named another source since this was last asked."""
+    return st.session_state.pop(f"new-{draft.kind}-{name}", False)
+
+
+def name_widget(draft: Draft, name: str, offered: tuple[str, ...], label: str, help: str) -> None:
     """A text box, with a menu that fills it.
 
     A select box with `accept_new_options` cuts its current value out of what is typed: with gpt2
     chosen, gpt2-medium becomes -medium.
     """
-    state, menu = st.session_state, f"{key}-offered"
-    state.setdefault(key, default)
+    key, save = f"form-{draft.kind}-{name}", partial(_set, draft, name)
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
-        typed = st.text_input(label, key=key, help=help)
+        controlled(partial(st.text_input, label, help=help), key, draft.values[name] or "", save)
         if offered:
-            st.menu_button(
-                "Pick", offered, key=menu, on_click=lambda: state.update({key: state[menu]})
-            )
-    return typed.strip()
+            menu = f"{key}-offered"
+            st.menu_button("Pick", offered, key=menu, on_click=lambda: save(st.session_state[menu]))
 
 
 def source_widget(
+    draft: Draft,
+    name: str,
     label: str,
-    default: str,
+    help: str,
     offered: tuple[str, ...] = (),
     suffixes: tuple[str, ...] = TEXT_SUFFIXES,
-    *,
-    key: str,
-    help: str,
-) -> str:
-    """One of those offered, a typed path or dataset name, or the path of an upload."""
-    choice = st.container()
-    resets = st.session_state.setdefault(f"{key}-resets", 0)  # A new key empties the uploader.
-    upload = st.file_uploader(
+) -> None:
+    """One of those offered, a typed path or dataset name, or an upload."""
+    state, key = st.session_state, f"form-{draft.kind}-{name}"
+    path = Path(draft.values[name] or "")
+    uploaded = _is_upload(path)
+    if uploaded and not path.exists():  # It was deleted with its run.
+        draft.reset(name)
+        st.rerun()
+    if uploaded:
+        with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
+            st.text_input(label, path.name, disabled=True, help=help)
+            st.button("Remove", key=f"{key}-remove", on_click=_remove, args=(draft, name))
+    else:
+        name_widget(draft, name, offered, label, help)
+    uploader = f"{key}-upload-{state.setdefault(f'{key}-uploads', 0)}"
+
+    def keep() -> None:
+        if not (upload := state[uploader]):
+            return
+        state[f"{key}-uploads"] += 1  # The draft has the file now, and a new uploader is empty.
+        try:
+            _set(draft, name, str(uploads.keep(upload.name, upload.getvalue())))
+        except (LayerscopeError, OSError) as error:
+            state[f"{key}-refusal"] = str(error)
+
+    st.file_uploader(
         f"Upload {label.lower()}",
         type=suffixes,
-        key=f"{key}-upload-{resets}",
+        key=uploader,
+        on_change=keep,
         label_visibility="collapsed",
     )
-    kept = None
+    if refusal := state.pop(f"{key}-refusal", None):
+        problem(refusal, "Not uploaded")
+
+
+def _remove(draft: Draft, name: str) -> None:
+    _set(draft, name, "")
+    draft.reset(name)
+
+
+def _is_upload(path: Path) -> bool:
     try:
-        kept = _keep(upload.file_id, upload) if upload else None
-    except LayerscopeError as error:
-        problem(str(error), "Not uploaded")
-    if kept and not kept.exists():  # It was deleted with its run.
-        st.session_state[f"{key}-resets"] += 1
-        st.rerun()
-    with choice:
-        if kept is None:
-            return name_widget(label, default, offered, key=key, help=help)
-        st.text_input(label, kept.name, disabled=True, help=help)
-    return str(kept)
-
-
-@st.cache_data(show_spinner=False, max_entries=20)
-def _keep(file_id: str, _upload: UploadedFile) -> Path:
-    """Save an upload in the store, once."""
-    return uploads.keep(_upload.name, _upload.getvalue())
+        return (
+            path.is_absolute() and path.parent.parent.resolve() == paths.folder("uploads").resolve()
+        )
+    except (LayerscopeError, OSError):  # The page says why the store is unusable.
+        return False
 
 
 def version_of(source: str) -> int:

@@ -5,7 +5,6 @@ from pathlib import Path
 import streamlit as st
 
 from dashboard.views import PAGES
-from dashboard.widgets.job_cards import job_cards
 from dashboard.widgets.navigation import open_run, page_of
 from dashboard.widgets.run_page import stored_runs
 
@@ -19,8 +18,6 @@ for column, (kind, view) in zip(st.columns(max(2, len(PAGES))), PAGES.items(), s
         st.subheader(view.question, anchor=False)
         st.write(view.answer)
         st.page_link(page_of(kind))
-
-job_cards("home", ended=0)
 
 st.header("Recent runs", anchor=False)
 runs = stored_runs()

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from dashboard.charts.overlays import Overlay
+from dashboard.views.inputs import FollowUp, FormLayout
 
 Tables = Mapping[str, pd.DataFrame]
 Charts = Iterator[tuple[str, Any]]  # Each is a title and an Altair chart.
@@ -24,6 +25,8 @@ class AnalysisPage:
     question: str
     answer: str
     draw: Callable[[Any], None]  # Draws the results of a `Run`.
+    form: FormLayout
+    follow_ups: dict[str, FollowUp]  # By kind.
     preview: Callable[[Any], None]  # Shows the text of a `Form` as the engine reads it.
     charts: dict[str, Callable[[Tables], Charts]]  # For reports: its kind and its follow-ups'.
     overlay: Overlay  # Compares runs on the Runs page.

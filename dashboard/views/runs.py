@@ -9,9 +9,11 @@ from dashboard.charts.overlays import overlay_chart
 from dashboard.charts.style import PALETTE
 from dashboard.sidebar.new_run import start_from
 from dashboard.views import PAGES
+from dashboard.widgets import drafts, url
+from dashboard.widgets.controls import pressed
 from dashboard.widgets.exports import export_buttons
 from dashboard.widgets.figures import figure
-from dashboard.widgets.messages import problem
+from dashboard.widgets.messages import problem, text_table
 from dashboard.widgets.navigation import open_run
 from dashboard.widgets.run_page import load_run, stored_runs
 from engine.core.errors import LayerscopeError
@@ -19,7 +21,17 @@ from engine.jobs import deletion
 from engine.store import archive, editing, queries
 from engine.store.comparison import differences, incomparable
 
-SEARCHED = ["run_id", "name", "note", "model", "data"]
+ROWS_IN_VIEW = 7
+TABLE_HEIGHT = 280  # Leaves what a tick opens in view on a laptop.
+SEARCHED = ["run_id", "title", "note", "model", "data", "kind"]
+HEADINGS = {
+    "title": st.column_config.TextColumn("Run", width=270),
+    "kind": "Kind",
+    "model": "Model",
+    "created": st.column_config.DatetimeColumn("Ended (UTC)", format="YYYY-MM-DD HH:mm"),
+    "checks": "Checks",
+    "note": "Note",
+}
 
 
 def page() -> None:
@@ -29,36 +41,45 @@ def page() -> None:
             _import()
     runs = stored_runs()
     # A follow-up is listed only where no page of a stored run shows it.
-    runs = runs[runs["kind"].isin(list(PAGES)) | ~runs["parent_id"].isin(runs["run_id"])]
-    controls = st.columns([3, 2, 2])
-    text = controls[0].text_input("Search", placeholder="Name, note, model, data or id").casefold()
-    kinds = controls[1].multiselect("Kind", runs["kind"].unique(), placeholder="All")
-    models = controls[2].multiselect("Model", runs["model"].unique(), placeholder="All")
-    for column, wanted in (("kind", kinds), ("model", models)):
-        runs = runs[runs[column].isin(wanted)] if wanted else runs
-    if text and len(runs):
-        joined = runs[SEARCHED].agg(" ".join, axis=1)
-        runs = runs[joined.str.casefold().str.contains(text, regex=False)]
-    table = runs[["name", "kind", "model", "data", "created", "seconds", "run_id", "note"]].assign(
+    runs = _filtered(runs[runs["kind"].isin(list(PAGES)) | ~runs["parent_id"].isin(runs["run_id"])])
+    table = runs.assign(
         model=[Path(model).name for model in runs["model"]],
-        seconds=runs["seconds"].round(),
         checks=["FAIL" if failed else "PASS" for failed in runs["failed_checks"]],
     )
-    picked = st.dataframe(
-        table,
-        hide_index=True,
-        on_select="rerun",
-        key=f"runs-{hash(tuple(runs['run_id']))}",  # A selection must not pass to other rows.
-        column_config={
-            "created": st.column_config.DatetimeColumn("ended (UTC)", format="YYYY-MM-DD HH:mm")
-        },
-    )["selection"]["rows"]
-    if len(picked) > 1:
-        _compare(runs.iloc[picked])
-    elif picked or len(runs) == 1:
-        _one(runs.iloc[picked[0] if picked else 0])
+    if len(runs) == 1:  # Ticked, so that it stays open when a new run matches too.
+        url.update(runs=runs["run_id"].tolist())
+    ticked = url.rows(
+        "runs",
+        table[list(HEADINGS)],
+        runs["run_id"].tolist(),
+        height=TABLE_HEIGHT if len(runs) > ROWS_IN_VIEW else "content",
+        column_config=HEADINGS,
+    )
+    if len(ticked) > 1:
+        _compare(runs.iloc[ticked])
+    elif ticked:
+        _one(runs.iloc[ticked[0]])
     else:
         st.caption(f"{len(runs):,} runs. Tick one to work with it, or several to compare them.")
+
+
+def _filtered(runs: pd.DataFrame) -> pd.DataFrame:
+    """The runs of the chosen kinds and models that have every word of the search."""
+    columns = st.columns([3, 2, 2])
+    with columns[0]:
+        hint = "Name, note, model, data or id"
+        words = url.text("search", "Search", resets=["runs"], placeholder=hint).casefold().split()
+    keep = pd.Series(True, runs.index)
+    for place, name in zip(columns[1:], ("kind", "model"), strict=True):
+        with place:
+            wanted = url.several(name, name.capitalize(), runs[name].unique(), placeholder="All")
+        if wanted:
+            keep &= runs[name].isin(wanted)
+    if words:
+        texts = runs[SEARCHED[0]].str.cat(runs[SEARCHED[1:]], sep=" ").str.casefold()
+        for word in words:
+            keep &= texts.str.contains(word, regex=False)
+    return runs[keep]
 
 
 def _import() -> None:
@@ -80,41 +101,47 @@ def _import() -> None:
 
 def _one(run: pd.Series) -> None:
     run_id, kind = run["run_id"], run["kind"]
-    left, right = st.columns(2, gap="medium")
-    with left.form(f"annotate-{run_id}"):
-        name, note = st.text_input("Name", run["name"]), st.text_area("Note", run["note"])
-        if st.form_submit_button("Save name and note"):
-            try:
-                editing.annotate(run_id, name, note)
-            except LayerscopeError as error:
-                problem(str(error), "Not saved")
-            else:
-                st.rerun()
-    with right:
-        st.code(run["command"], language=None, wrap_lines=True)
-        with st.container(horizontal=True):
-            if kind in PAGES:
-                if st.button("Open", type="primary"):
-                    open_run(kind, run_id)
-                words = "Fills the sidebar's form with this run's settings."
-                st.button("Rerun with changes", on_click=_rerun, args=(run_id,), help=words)
-            if st.button("Delete", icon=":material/delete:"):
-                _confirm_deletion(run_id)
+    with st.container(horizontal=True):
+        if kind in PAGES:
+            if st.button("Open", type="primary"):
+                open_run(kind, run_id)
+            words = "Fills the sidebar's form with this run's settings."
+            st.button("Rerun with changes", on_click=start_from, args=(run_id,), help=words)
+        if st.button("Delete", icon=":material/delete:"):
+            _confirm_deletion(run_id, run["title"])
         export_buttons(run_id)
+    left, right = st.columns(2, gap="medium")
+    with left:
+        _annotate(run)
+    right.text(f"{run['title']}\n{run_id}, which took {run['seconds']:,.0f} s")
+    right.code(run["command"], language=None, wrap_lines=True)
 
 
-def _rerun(run_id: str) -> None:
-    """Fill the form with a run's settings. Those that it chose for itself are left open again."""
-    manifest = queries.load_run(run_id).manifest
-    settings = manifest["config"].items()
-    asked = {name: value for name, value in settings if name not in manifest.get("automatic", ())}
-    start_from(manifest["kind"], asked)
+def _annotate(run: pd.Series) -> None:
+    name_draft, note_draft = f"name-{run['run_id']}", f"note-{run['run_id']}"
+    name = drafts.text(name_draft, "Name", run["name"]).strip()
+    note = drafts.text(note_draft, "Note", run["note"], st.text_area)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        save = pressed("Save name and note", f"annotate-{run['run_id']}")
+        if (name, note) != (run["name"], run["note"]):
+            st.caption("Not saved yet.")
+    if save:
+        try:
+            editing.annotate(run["run_id"], name, note)
+        except LayerscopeError as error:
+            problem(str(error), "Not saved")
+        else:
+            drafts.discard(name_draft)
+            drafts.discard(note_draft)
+            st.toast("Saved.")
+            st.rerun()
 
 
 @st.dialog("Delete this run?")
-def _confirm_deletion(run_id: str) -> None:
-    others = queries.follow_ups(run_id)
-    doomed = f"{run_id} and its {len(others)} follow-up(s)" if others else run_id
+def _confirm_deletion(run_id: str, title: str) -> None:
+    doomed = f"“{title}” ({run_id})"
+    if others := queries.follow_ups(run_id):
+        doomed += f" and its {len(others)} follow-up(s)"
     st.text(f"{doomed} will be gone for good, with any upload that no other run uses.")
     if st.button("Delete for good", type="primary"):
         try:
@@ -122,6 +149,7 @@ def _confirm_deletion(run_id: str) -> None:
         except (LayerscopeError, OSError) as error:
             problem(str(error), "Not deleted")
         else:
+            url.update(runs=None)
             st.rerun()
 
 
@@ -134,20 +162,16 @@ def _compare(runs: pd.DataFrame) -> None:
         st.warning(
             f"These runs differ in {', '.join(reasons)}: their numbers measure different things."
         )
-    names = [f"{x.name} · {x.run_id}".removeprefix(" · ") for x in runs.itertuples()]
-    tables = [load_run(run_id, kind).tables for run_id in runs["run_id"]]
-    left, right = st.columns([3, 2], gap="medium")
-    with left:
-        figure(
-            overlay_chart(PAGES[kind].overlay, dict(zip(names, tables, strict=True))),
-            "Overlay",
-            PAGES[kind].overlay.caption,
-        )
-    right.markdown("**Settings that differ**")
+    titles = runs.set_index("run_id")["title"].to_dict()
+    tables = {title: load_run(run_id, kind).tables for run_id, title in titles.items()}
+    overlay = PAGES[kind].overlay
+    selection = {"Runs": "; ".join(tables)}
+    figure(overlay_chart(overlay, tables), "Overlay", overlay.caption, selection)
+    st.markdown("**Settings that differ**")
     if (table := differences(runs)).empty:
-        right.caption("None.")
+        st.caption("None.")
     else:
-        right.dataframe(table)
+        text_table(table.rename(columns=titles).reset_index(allow_duplicates=True))
 
 
 page()

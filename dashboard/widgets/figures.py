@@ -9,6 +9,7 @@ import streamlit as st
 from dashboard.charts import files
 from dashboard.charts.files import Selection
 from dashboard.charts.text import PAGE_INK
+from dashboard.widgets.downloads import download_button
 
 FORMATS: dict[str, tuple[Any, str]] = {
     "SVG": (files.svg, "image/svg+xml"),
@@ -45,13 +46,12 @@ def heading(chart: Any, title: str, selection: Selection | None = None) -> None:
         st.markdown(f"**{title}**", width="content")
         with st.popover("Save", icon=":material/download:", type="tertiary"):
             for label, (write, mime) in FORMATS.items():
-                st.download_button(
+                download_button(
                     label,
                     partial(saved, write),  # Made only when it is asked for.
                     f"{name}.{label.lower()}",
                     mime,
                     key=f"save-{title}-{label}",
-                    on_click="ignore",
                     width="stretch",
                 )
 

@@ -1,57 +1,108 @@
-"""Small runs that a page starts on top of its own run, such as one prompt through a lens."""
+"""Panels for the small runs that a page starts on its own run, such as a prompt through a lens."""
 
-from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 import streamlit as st
 
-from dashboard.widgets.job_cards import live_progress
-from dashboard.widgets.messages import problem
+from dashboard.widgets import url
+from dashboard.widgets.controls import controlled, pressed
+from dashboard.widgets.job_cards import job_cards
+from dashboard.widgets.names import short
 from dashboard.widgets.run_page import Run, load_run
-from engine.core.config import RunConfig
-from engine.core.errors import LayerscopeError
+from dashboard.widgets.selections import Selection, stored_selections
+from engine.analyses import ANALYSES
+from engine.core.fields import Parent
 from engine.jobs import queue
-from engine.jobs.inputs import inputs_key
-from engine.jobs.lineage import pin_parents
-from engine.store import queries
+from engine.store import folders
 
-POLL_SECONDS = 0.5
-
-
-def prompt_form(hint: str, action: str) -> str | None:
-    """The prompt, when it has just been sent. An empty box stands for the hint."""
-    with st.form(action, border=False), st.container(horizontal=True, vertical_alignment="bottom"):
-        prompt = st.text_area("Prompt", placeholder=hint, height=68, max_chars=20_000) or hint
-        return prompt if st.form_submit_button(action, type="primary") else None
+LOADED = " (loaded)"
+SCROLL = """<script>
+setTimeout(() => document.querySelector(".st-key-follow-up").scrollIntoView(), 500); // {}
+</script>"""
 
 
-def follow_up(parent: Run, kind: str, asked: RunConfig | None) -> Run | None:
-    """The run to show: the one `asked` for once it has ended, else the one shown last."""
-    key = f"follow-up-{kind}-{parent.id}"
-    stored = queries.follow_ups(parent.id, [kind])
-    if asked:
-        st.session_state[key] = _stored_already(asked) or queue.submit(asked).id
-    wanted = st.session_state.get(key, "")
-    job = next((job for job in queue.watch() if job.id == wanted), None)
-    if wanted in stored:
-        return load_run(wanted, kind)
-    if job and job.state != "cancelled":
-        if job.live or not job.message:
-            _wait(job.id)
-        else:
-            problem(job.message)
-        return None
-    return load_run(next(iter(stored)), kind) if stored else None
+class FollowUpPanel:
+    """Shows the follow-up that the page's choices select, and no other.
+
+    The names of a selection's choices are those of the config's fields, and of the URL.
+    """
+
+    def __init__(self, parent: Run, kind: str, title: str | None = None) -> None:
+        self.parent = parent
+        self.kind = kind
+        self.stored = stored_selections(kind, parent.id)
+        with st.container(key="follow-up", gap=None):
+            if title:
+                st.subheader(title, anchor=False)
+            if st.session_state.pop("opened-follow-up", False):
+                st.html(SCROLL.format(id(self)), unsafe_allow_javascript=True)
+
+    def prompt(self, hint: str) -> str:
+        """A box for the prompt, where nothing stands for the hint.
+
+        A page that is opened without a selection gets that of its latest follow-up.
+        """
+        latest = next(iter(self.stored.values()), {})
+        if not any(name in url.names() for each in self.stored.values() for name in each):
+            url.update(**latest)
+        box = partial(st.text_area, placeholder=hint, height=68, max_chars=20_000)
+        return url.text("prompt", "Prompt", widget=box) or hint
+
+    def result(self, selection: Selection, action: str, empty: str) -> Run | None:
+        """The selected run. Without one, draws its job or else the words for an `empty` panel."""
+        config = ANALYSES[self.kind].config
+        [field] = config.marked(Parent)
+        asked = config(**selection, **{field: self.parent.id}, device=self.parent.config["device"])
+        found = next((run_id for run_id, own in self.stored.items() if own == selection), None)
+        can_start = not self.parent.record["model"].endswith(LOADED)
+        with st.container(horizontal=True, vertical_alignment="center"):
+            start = can_start and pressed(action, f"start-{self.kind}", type="primary")
+            self._earlier(found)
+        if start:
+            url.update(**selection)
+            if not found:
+                queue.submit_once(asked)
+                st.rerun()
+        if not found:
+            job = queue.latest_for(asked)
+            if job and job.state != "done":
+                job_cards([job], "panel")
+            elif job and folders.locate(job.id):  # It waits for the database.
+                found = job.id
+            elif can_start:
+                st.caption(empty)
+            else:
+                st.info(
+                    "This run's model was loaded in Python, so the dashboard cannot open it. Start "
+                    "this there, with `engine.run(config, model=m, tokenizer=t)`; it shows up here."
+                )
+        return replace(load_run(found, self.kind), title=self.parent.title) if found else None
+
+    def _earlier(self, found: str | None) -> None:
+        """A box that selects one of the stored follow-ups."""
+        if not self.stored:
+            return
+        box = partial(
+            st.selectbox,
+            "Earlier results",
+            list(self.stored),
+            None,
+            format_func=lambda run_id: described(self.stored[run_id]),
+            placeholder=f"Earlier results ({len(self.stored)})",
+            label_visibility="collapsed",
+        )
+        controlled(
+            box, f"earlier-{self.kind}", found, lambda x: url.update(**self.stored.get(x, {}))
+        )
 
 
-def _stored_already(config: RunConfig) -> str | None:
-    with suppress(LayerscopeError, OSError):  # The job will fail with that, and show it.
-        return queries.runs_by_inputs().get(inputs_key(pin_parents(config, queries.stored_run)))
-    return None
+def described(selection: Selection) -> str:
+    return ", ".join(f"{name} {short(str(value))}" for name, value in selection.items())
 
 
-@st.fragment(run_every=POLL_SECONDS)
-def _wait(job_id: str) -> None:
-    job = next((job for job in queue.watch() if job.id == job_id), None)
-    if not job or not job.live:
-        st.rerun()
-    live_progress(job, f"follow-up-{job.id}")
+def provenance(run: Run) -> None:
+    """A follow-up's notes, and the command that has its prompt and all of its settings."""
+    for note in run.tables["notes"]["note"]:
+        st.text(note)
+    st.code(run.record["command"], language=None, wrap_lines=True)

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import streamlit as st
 
 from dashboard.views import PAGES
+from dashboard.widgets import url
 from dashboard.widgets.exports import export_buttons
+from dashboard.widgets.messages import finding, text_table
+from dashboard.widgets.names import run_titles
 from engine.store import folders, queries
 
 
@@ -17,6 +19,7 @@ from engine.store import folders, queries
 class Run:
     id: str
     tables: Mapping[str, pd.DataFrame]
+    title: str = ""
 
     @property
     def record(self) -> pd.Series:
@@ -26,10 +29,9 @@ class Run:
     def config(self) -> dict:
         return json.loads(self.record["config"])
 
-    @property
-    def placement(self) -> dict:
-        """For its follow-ups."""
-        return {name: self.config[name] for name in ("device", "dtype")}
+    def selection(self, **choices: object) -> dict[str, str]:
+        """What a saved figure says that it shows."""
+        return {"Run": self.title} | {name: str(value) for name, value in choices.items()}
 
 
 @st.cache_resource(show_spinner=False, max_entries=16)
@@ -39,50 +41,49 @@ def load_run(run_id: str, kind: str) -> Run:
 
 
 def stored_runs() -> pd.DataFrame:
+    """Every run, with the `title` by which the pages call it."""
     runs = queries.list_runs()
+    return runs.assign(title=run_titles(runs))
+
+
+def waiting_notice() -> None:
     if waiting := folders.waiting():
         st.warning(
             f"{len(waiting)} finished run(s) are safe, and appear once the other program that has "
             "`results.duckdb` open closes it."
         )
-    return runs
 
 
-def run_titles(runs: pd.DataFrame) -> dict[str, str]:
-    columns = (runs[name].tolist() for name in ("run_id", "name", "model", "data", "example"))
-    return {
-        run_id: f"{name or f'{Path(model).name} on {data}'} · {run_id}" + " · example" * example
-        for run_id, name, model, data, example in zip(*columns, strict=True)
-    }
+def run_options(runs: pd.DataFrame) -> dict[str, str]:
+    """Runs as a select box offers them, by id. Typing the id finds one too."""
+    pairs = zip(runs["run_id"].tolist(), runs["title"].tolist(), strict=True)
+    return {run_id: f"{title} · {run_id}" for run_id, title in pairs}
 
 
 def choose_run(kind: str) -> Run | None:
     """The page's title and run picker. The URL names the run."""
-    view = PAGES[kind]
-    heading, picker = st.columns([1, 1], vertical_alignment="bottom")
-    heading.title(view.question, anchor=False)
+    page = PAGES[kind]
+    heading, picker = st.columns([6, 5], vertical_alignment="center")
+    heading.title(page.question, anchor=False)
+    notice = st.container()
     runs = stored_runs().query("kind == @kind")
     if runs.empty:
-        st.info(f"{view.answer} Start a first run in the sidebar; the defaults need no file.")
+        st.info(f"{page.answer} Start a first run in the sidebar; the defaults need no file.")
         return None
-    names = run_titles(runs)
-    wanted = st.query_params.get("run")
-    if wanted and wanted not in names:
-        st.warning("The run in this link is not in this store. This is the latest one instead.")
-    key = f"run-{kind}"
-    st.session_state[key] = wanted if wanted in names else next(iter(names))
-    run_id = picker.selectbox(
-        "Run",
-        names,
-        format_func=names.__getitem__,
-        key=key,
-        on_change=lambda: st.query_params.update(run=st.session_state[key]),
-    )
-    st.query_params["run"] = run_id
-    return load_run(run_id, kind)
+    options = run_options(runs)
+    if url.get("run") is None:
+        url.update(run=next(iter(options)))
+    elif url.get("run") not in options:
+        notice.warning("The run in this link is not in this store. This is the latest one instead.")
+    others = [name for name in url.names() if name not in ("run", "tab")]
+    with picker:
+        run_id = url.choice("run", "Run", options, resets=others, label_visibility="collapsed")
+    return replace(load_run(run_id, kind), title=runs.set_index("run_id").at[run_id, "title"])
 
 
-def badges(run: Run) -> None:
+def opening(run: Run, sentence: str) -> None:
+    """A run's finding, and whether its self-checks pass."""
+    finding(sentence)
     checks = run.tables["checks"]
     with st.container(horizontal=True):
         if run.record["example"]:
@@ -93,20 +94,44 @@ def badges(run: Run) -> None:
             st.badge("A self-check failed: see below", icon=":material/error:", color="red")
 
 
+def tiles(values: list[tuple[str, str, str | None, str]]) -> None:
+    """A row of figures. Each has a title, a value, a remark beside it or None, and a meaning."""
+    for column, (title, value, remark, meaning) in zip(
+        st.columns(len(values)), values, strict=True
+    ):
+        column.metric(
+            title,
+            value,
+            remark,
+            delta_color="off",
+            delta_arrow="off",
+            help=meaning,
+            border=True,
+            height="stretch",
+        )
+
+
+def remarks(run: Run, *sentences: str) -> None:
+    """Some sentences on a run's input, and then the run's own notes."""
+    if lines := [*sentences, *run.tables["notes"]["note"]]:
+        st.text("\n".join(lines))
+
+
 def checks_and_record(run: Run) -> None:
     st.subheader("Self-checks", anchor=False)
     checks = run.tables["checks"]
     shown = {
         "Result": checks["passed"].map({True: "PASS", False: "FAIL"}),
         "Check": checks["name"],
-        "Value": checks["value"].map("{:.3g}".format),
+        "Value": checks["value"],
         "Meaning": checks["meaning"],
     }
-    st.dataframe(pd.DataFrame(shown), hide_index=True)
+    text_table(pd.DataFrame(shown))
     st.subheader("Repeat this run", anchor=False)
     st.code(run.record["command"], language=None, wrap_lines=True)
     export_buttons(run.id)
     with st.expander("Settings, weights and versions"):
         fields = ["created", "seconds", "weights", "data_hash", "device", "dtype", "versions"]
         record = run.record[fields].to_dict() | run.config
-        st.code("\n".join(f"{name}: {value}" for name, value in record.items()), language=None)
+        lines = "\n".join(f"{name}: {value}" for name, value in record.items())
+        st.code(lines, language=None, wrap_lines=True)

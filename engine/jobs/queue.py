@@ -10,10 +10,14 @@ from filelock import BaseFileLock, Timeout
 
 from engine import paths
 from engine.core.config import RunConfig
+from engine.jobs.lineage import pin_parents
 from engine.jobs.records import Job, list_jobs
+from engine.store import queries
 
 START_SECONDS = 10
+REPEAT_SECONDS = 2
 WORKER_LOCK = "worker.lock"
+START_LOCK = "worker-start.lock"
 
 
 def submit(config: RunConfig) -> Job:
@@ -21,6 +25,26 @@ def submit(config: RunConfig) -> Job:
     job.save()
     _ensure_worker()
     return job
+
+
+def submit_once(config: RunConfig) -> Job:
+    """Queue a job, unless the same one is live or has only just finished, as on a double click."""
+    paths.require_writable()
+    with paths.lock(paths.home() / START_LOCK):
+        job = latest_for(config)
+        under_way = job and job.live and not job.cancel_requested
+        just_done = job and job.state == "done" and time.time() - job.created < REPEAT_SECONDS
+        if not job or not (under_way or just_done):
+            job = Job.new(config)
+            job.save()
+    _ensure_worker()
+    return job
+
+
+def latest_for(config: RunConfig) -> Job | None:
+    """The newest of the recent jobs that were given this config."""
+    asked = pin_parents(config, queries.stored_run).asked()
+    return next((x for x in list_jobs() if (x.kind, x.config) == (config.kind, asked)), None)
 
 
 def watch() -> list[Job]:
@@ -56,7 +80,7 @@ def _worker_alive() -> bool:
 
 def _ensure_worker() -> None:
     """Start a worker if there is none. Callers take turns and wait for it, so only one starts."""
-    with paths.lock(paths.home() / "worker-start.lock"):
+    with paths.lock(paths.home() / START_LOCK):
         log_path = worker_log()
         log_path.touch(paths.PRIVATE_FILE)
         if _worker_alive():

@@ -70,6 +70,12 @@ class Job(BaseModel):
         """The file that lists the cache entries which the job has used."""
         return self._file("keys")
 
+    def command(self) -> str:
+        """The shell command that repeats the job, if it is one run."""
+        with suppress(KeyError, ValidationError):
+            return ANALYSES[self.kind].config(**self.config).command()
+        return ""
+
     def lock(self) -> BaseFileLock:
         return paths.lock(self._file("lock"))
 

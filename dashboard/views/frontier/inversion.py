@@ -1,48 +1,76 @@
 """The Frontier page's panel that recovers a typed prompt from a release."""
 
-from typing import get_args
+from collections.abc import Iterable
+from typing import Any, get_args
 
 import streamlit as st
 
 from dashboard.charts.frontier import recovered_tokens
+from dashboard.widgets import url
 from dashboard.widgets.figures import figure
-from dashboard.widgets.follow_up import follow_up
+from dashboard.widgets.follow_up import FollowUpPanel, described, provenance
+from dashboard.widgets.messages import finding
 from dashboard.widgets.run_page import Run
-from engine.analyses.privacy.config import InvertConfig, NoiseShape
+from dashboard.widgets.selections import Selection
+from dashboard.widgets.terms import meaning
+from engine.analyses.privacy.config import NoiseShape
 from engine.analyses.privacy.report import inversion_sentence
 from engine.core.fields import layer_name
 
 HINT = "The meeting is at noon, behind the old library."
+EMPTY = (
+    "Press Recover to search for this prompt in this release. Clean states take seconds; a release "
+    "that hides a token costs a full sweep for it."
+)
 
 
 def inversion_panel(run: Run) -> None:
-    st.subheader("Recover a prompt", anchor=False)
-    config, layers = run.config, sorted(set(run.tables["frontier_points"]["layer"].tolist()))
-    with st.form("inversion", border=False):
-        prompt = st.text_area("Prompt", placeholder=HINT, height=68, max_chars=20_000) or HINT
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            layer = st.selectbox("Released layer", layers, format_func=layer_name)
-            subspace = st.selectbox("Subspace", list(dict.fromkeys(["full", *config["subspaces"]])))
-            k = st.selectbox("k", config["ks"][::-1], help="The full state has no use for it.")
-            bits = st.selectbox("Quantised to", config["bits"][::-1], format_func="{} bits".format)
-            noise = st.number_input("Noise level", 0.0, step=0.5)
-            noise_shape = st.selectbox("Noise shape", get_args(NoiseShape))
-            pressed = st.form_submit_button("Recover", type="primary")
-    release = {"layer": layer, "subspace": subspace, "bits": bits}
-    if subspace != "full":
-        release["k"] = k
-    if noise:
-        release |= {"noise": noise, "noise_shape": noise_shape}
-    asked = InvertConfig(frontier=run.id, prompt=prompt, **release)
-    shown = follow_up(run, "invert", asked if pressed else None)
+    panel = FollowUpPanel(run, "invert", "Recover a prompt")
+    prompt = panel.prompt(HINT)
+    with st.grid(3, min_column_width=160):
+        release = _release(run, panel.stored.values())
+    shown = panel.result({"prompt": prompt} | release, "Recover", EMPTY)
     if not shown:
-        st.caption(
-            "Clean states take seconds. A release that hides a token costs a full sweep for it."
-        )
         return
-    st.text(f"{shown.tables['inversions']['recovered'].item()}\n{inversion_sentence(shown.tables)}")
+    finding(inversion_sentence(shown.tables))
+    st.text(f"Prompt: {prompt}\nRecovered: {shown.tables['inversions']['recovered'].item()}")
     figure(
         recovered_tokens(shown.tables["inversion_tokens"]),
         "The recovered tokens",
         "Colour is the search's own verdict, made without the prompt; ✗ marks a wrong token.",
+        run.selection(Prompt=prompt, Release=described(release)),
     )
+    provenance(shown)
+
+
+def _release(run: Run, earlier: Iterable[Selection]) -> Selection:
+    """The choices that name a release. Those that mean nothing for it are greyed and left out."""
+    points = run.tables["frontier_points"]
+
+    def offered(name: str, values: Iterable[Any]) -> list[Any]:
+        return list(dict.fromkeys([*values, *(each[name] for each in earlier if name in each)]))
+
+    layers = {n: layer_name(n) for n in offered("layer", sorted(set(points["layer"].tolist())))}
+    subspaces = offered("subspace", ["full", *run.config["subspaces"]])
+    bits = {n: f"{n} bits" for n in offered("bits", run.config["bits"][::-1])}
+    release = {
+        "layer": url.choice("layer", "Released layer", layers),
+        "subspace": url.choice("subspace", "Subspace", subspaces, help=meaning("subspace")),
+    }
+    whole = release["subspace"] == "full"
+    ks = offered("k", run.config["ks"][::-1])
+    k = url.choice("k", "k", ks, disabled=whole, help="The subspace's rank.")
+    if not whole:
+        release["k"] = k
+    release["bits"] = url.choice("bits", "Quantised to", bits, help=meaning("bits"))
+    release["noise"] = url.number("noise", "Noise level", 0.0, 0.0, step=0.5, help=meaning("noise"))
+    shape = url.choice(
+        "noise_shape",
+        "Noise shape",
+        get_args(NoiseShape),
+        disabled=not release["noise"],
+        help=meaning("noise_shape"),
+    )
+    if release["noise"]:
+        release["noise_shape"] = shape
+    return release

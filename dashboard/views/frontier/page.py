@@ -2,6 +2,7 @@
 
 from dashboard.charts import frontier
 from dashboard.charts.overlays import Overlay
+from dashboard.views.frontier.inputs import FOLLOW_UPS, FORM
 from dashboard.views.page import AnalysisPage, Charts, Tables
 from engine.analyses.privacy.report import USEFUL_KL, frontier_headline
 from engine.core.analysis import Deferred
@@ -42,6 +43,8 @@ FRONTIER = AnalysisPage(
     answer="Project, quantise or blur a hidden state before it is released: what that costs in "
     "predictions, and whether the prompt can still be recovered.",
     draw=Deferred("dashboard.views.frontier.results:draw"),
+    form=FORM,
+    follow_ups=FOLLOW_UPS,
     preview=Deferred("dashboard.sidebar.previews:corpus_preview"),
     charts={"frontier": _run_charts, "invert": _inversion_charts},
     overlay=Overlay(

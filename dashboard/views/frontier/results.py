@@ -5,9 +5,16 @@ import streamlit as st
 
 from dashboard.charts import frontier as charts
 from dashboard.views.frontier.inversion import inversion_panel
+from dashboard.widgets import url
 from dashboard.widgets.figures import figure, figure_grid
-from dashboard.widgets.run_page import Run, badges, checks_and_record
-from engine.analyses.privacy.report import USEFUL_KL, budget_answer, sizes_sentence
+from dashboard.widgets.run_page import Run, checks_and_record, opening, remarks
+from dashboard.widgets.terms import meaning
+from engine.analyses.privacy.report import (
+    USEFUL_KL,
+    budget_answer,
+    frontier_finding,
+    sizes_sentence,
+)
 from engine.core.fields import layer_name
 
 UTILITY = {"kl": "KL", "dppl": "dPPL", "agreement": "Top-1 agreement"}
@@ -19,46 +26,57 @@ LEAKAGE = {
 
 
 def draw(run: Run) -> None:
-    badges(run)
-    st.text("\n".join([sizes_sentence(run.tables["frontier_data"]), *run.tables["notes"]["note"]]))
-    _frontier(run.id, run.tables["frontier_points"])
+    _frontier(run)
+    remarks(run, sizes_sentence(run.tables["frontier_data"]))
     _subspaces(run)
     inversion_panel(run)
     checks_and_record(run)
 
 
-def _frontier(key: str, points: pd.DataFrame) -> None:
-    st.subheader("The frontier", anchor=False)
-    chart, controls = st.columns([3, 1], gap="medium")
+def _frontier(run: Run) -> None:
+    head, points = st.container(), run.tables["frontier_points"]
+    chart, controls = st.columns([7, 3], gap="medium")
+    filters = {}
     with controls:
-        most_kl = st.number_input("Budget: KL below", 0.0, value=USEFUL_KL, step=0.1)
-        cost = st.selectbox("Cost", UTILITY, format_func=UTILITY.__getitem__)
-        leak = st.selectbox("Leakage", LEAKAGE, format_func=LEAKAGE.__getitem__)
+        most_kl = url.number("budget", "Budget: KL below", USEFUL_KL, 0.0, step=0.1)
+        cost = url.choice("cost", "Cost", UTILITY)
+        st.caption(meaning(cost))
+        leak = url.choice("leakage", "Leakage", LEAKAGE)
+        st.caption(meaning(leak))
         for column, label in (("layer", "Layers"), ("bits", "Bits"), ("noise", "Noise")):
-            values = sorted(set(points[column]))
             name = layer_name if column == "layer" else "{:g}".format
-            kept = st.pills(
-                label, values, selection_mode="multi", format_func=name, key=f"{column}-{key}"
-            )
-            points = points[points[column].isin(kept or values)]
-    chart.info(budget_answer(points, most_kl))
+            values = {x: name(x) for x in sorted(set(run.tables["frontier_points"][column]))}
+            looks = {"widget": st.pills, "selection_mode": "multi", "help": meaning(column)}
+            if kept := url.several(f"only_{column}", label, values, **looks):
+                points = points[points[column].isin(kept)]
+                filters[label] = " ".join(map(name, kept))
+    if points.empty:
+        with head:
+            opening(run, "No release matches these filters: noise is tried only at the most bits.")
+        return
+    with head:
+        opening(run, frontier_finding({"frontier_points": points}, most_kl))
     with chart:
         figure(
             charts.frontier_chart(points, cost, leak, most_kl),
             "Cost against leakage",
             "Each mark is a release, and rings are those that no other beats on both counts; a "
-            "small margin is not privacy while recovery stays high.",
+            f"small margin is not privacy while recovery stays high. {meaning('subspace')}",
+            run.selection(Cost=UTILITY[cost], Leakage=LEAKAGE[leak], **filters),
         )
+    st.info(budget_answer(points, most_kl))
 
 
 def _subspaces(run: Run) -> None:
     st.subheader("Subspaces, without noise", anchor=False)
-    points, config = run.tables["frontier_points"], run.config
-    controls = st.columns(4)
-    layer = controls[0].selectbox("Layer", sorted(set(points["layer"])), format_func=layer_name)
-    bits = controls[1].selectbox("Bits per coordinate", config["bits"][::-1])
-    metric = controls[2].selectbox("Utility", UTILITY, format_func=UTILITY.__getitem__)
-    k = controls[3].selectbox("k of the distributions", config["ks"], index=len(config["ks"]) // 2)
+    points, ks = run.tables["frontier_points"], run.config["ks"]
+    with st.grid(4, min_column_width=150):
+        layers = {layer: layer_name(layer) for layer in sorted(set(points["layer"]))}
+        layer = url.choice("at_layer", "Layer", layers)
+        bits = url.choice("at_bits", "Bits per coordinate", run.config["bits"][::-1])
+        words = meaning(url.chosen("utility", UTILITY, "kl"))
+        metric = url.choice("utility", "Utility", UTILITY, help=words)
+        k = url.choice("at_k", "k of the distributions", ks, ks[len(ks) // 2])
 
     def chosen(table: pd.DataFrame) -> pd.DataFrame:
         return table[(table["layer"] == layer) & (table["bits"] == bits) & (table["noise"] == 0)]
@@ -91,4 +109,4 @@ def _subspaces(run: Run) -> None:
             "A dot is a prefix and a bar the median; point at a dot for its nearest rival token.",
         ),
     ]
-    figure_grid(panels)
+    figure_grid(panels, run.selection(Layer=layer_name(layer), Bits=bits))

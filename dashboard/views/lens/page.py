@@ -2,6 +2,7 @@
 
 from dashboard.charts import lens
 from dashboard.charts.overlays import Overlay
+from dashboard.views.lens.inputs import FOLLOW_UPS, FORM
 from dashboard.views.page import AnalysisPage, Charts, Tables
 from engine.analyses.lens.report import lens_headline
 from engine.core.analysis import Deferred
@@ -41,6 +42,8 @@ LENS = AnalysisPage(
     answer="The logit lens and a tuned lens decode every layer: how far each is from the final "
     "output, and what it predicts for your prompt.",
     draw=Deferred("dashboard.views.lens.results:draw"),
+    form=FORM,
+    follow_ups=FOLLOW_UPS,
     preview=Deferred("dashboard.sidebar.previews:corpus_preview"),
     charts={"lens": _run_charts, "trajectory": _trajectory_charts},
     overlay=KL_BY_LAYER,

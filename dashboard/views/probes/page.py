@@ -3,6 +3,7 @@
 from dashboard.charts import neurons, probes
 from dashboard.charts.overlays import Overlay
 from dashboard.views.page import AnalysisPage, Charts, Tables
+from dashboard.views.probes.inputs import FOLLOW_UPS, FORM
 from engine.analyses.probes.report import probe_headline
 from engine.core.analysis import Deferred
 from engine.core.fields import layer_name
@@ -42,6 +43,8 @@ PROBES = AnalysisPage(
     answer="Sparse probes on your labelled text: F1 against the number of neurons, over what "
     "random neurons and shuffled labels reach.",
     draw=Deferred("dashboard.views.probes.results:draw"),
+    form=FORM,
+    follow_ups=FOLLOW_UPS,
     preview=Deferred("dashboard.sidebar.previews:labelled_preview"),
     charts={"probe": _run_charts, "neurons": _neurons_charts},
     overlay=Overlay(

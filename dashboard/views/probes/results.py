@@ -8,13 +8,31 @@ import streamlit as st
 from dashboard.charts import probes as charts
 from dashboard.charts.probes import METRICS
 from dashboard.views.probes.neurons import neurons_panel
+from dashboard.widgets import url
 from dashboard.widgets.figures import figure
-from dashboard.widgets.run_page import Run, badges, checks_and_record
-from engine.analyses.probes.report import rows_sentence, search_sentence, stability
+from dashboard.widgets.messages import text_table
+from dashboard.widgets.run_page import Run, checks_and_record, opening, remarks, tiles
+from dashboard.widgets.terms import VALUE_TITLES, meaning
+from engine.analyses.probes.report import (
+    noun_of,
+    probe_finding,
+    rows_sentence,
+    search_sentence,
+    stability,
+)
+from engine.core.characters import named_pieces
 from engine.core.fields import layer_name
 
 NUMBER = st.column_config.NumberColumn
-NOUNS = {"mlp_post": "neuron", "clt": "feature", "sae": "latent"}
+BEST_LAYER = (
+    "The best layer has the highest mean F1 over k on splits of the training rows. Picking another "
+    "by its test score overstates that score."
+)
+OTHER_ARMS = {
+    "random_coordinates": ("Random coordinates", "The median of probes on k random coordinates."),
+    "shuffled_labels": ("Shuffled labels", "The median of probes fitted to shuffled labels."),
+    "dense": ("Dense ceiling", "A probe on all of the layer's coordinates."),
+}
 SCORES = {
     "mean_difference": "its mean in the class less its mean in the other training rows",
     "mutual_information": "its mutual information with the training labels, in nats",
@@ -22,121 +40,123 @@ SCORES = {
 
 
 def draw(run: Run) -> None:
-    badges(run)
-    all_fits, all_choices = run.tables["probe_fits"], run.tables["probe_layers"]
-    controls, labels = st.columns(4), all_choices["label"].unique()
-    label = controls[0].selectbox("Class", labels, key=f"class-{run.id}")
-    fits, choices = (table[table["label"] == label] for table in (all_fits, all_choices))
-    layers, ks = choices["layer"].tolist(), run.config["ks"]
-    best = int(choices.loc[choices["chosen"], "layer"].item())
-    st.session_state.setdefault(f"layer-{run.id}-{label}", best)
-    st.session_state.setdefault(f"k-{run.id}", ks[-1])
-
-    def layer_label(layer: int) -> str:
-        name = layer_name(layer)
-        return f"{name} (best on training rows)" if layer == best else name
-
-    layer = controls[1].selectbox(
-        "Layer",
-        layers,
-        format_func=layer_label,
-        key=f"layer-{run.id}-{label}",
-        help="The best layer has the highest mean F1 over k on splits of the training rows. "
-        "Picking another by its test score overstates that score.",
-    )
-    k = controls[2].selectbox("k", ks, key=f"k-{run.id}")
-    metric = controls[3].selectbox("Metric", METRICS, format_func=METRICS.__getitem__)
-
-    def clickable(key: str) -> dict[str, Any]:
-        def follow_click() -> None:
-            for cell in st.session_state[key]["selection"]["cell"]:
-                own = st.session_state[f"class-{run.id}"] = cell.get("label", label)
-                st.session_state[f"layer-{run.id}-{own}"] = cell["layer"]
-                st.session_state[f"k-{run.id}"] = cell.get("k", k)
-
-        return {"key": key, "on_select": follow_click}
-
+    head = st.container()
+    label, layer, k, metric = _choices(run)
+    with head:
+        opening(run, probe_finding(run.tables, label, layer, k, metric))
+    all_fits, layers = run.tables["probe_fits"], run.tables["probe_layers"]
+    fits = all_fits[all_fits["label"] == label]
     here = fits[fits["layer"] == layer]
-    _headline(here, k, metric)
-    left, right = st.columns([3, 2], gap="medium")
+    place = run.selection(Class=label, Layer=layer_name(layer))
+    left, right = st.columns(2, gap="medium")
     with left:
         figure(
             charts.curve_chart(here, metric),
             f"{METRICS[metric]} against k, layer {layer_name(layer)}",
             "A curve above both bands (5th to 95th percentile of the control fits) means that the "
             "class can be decoded from these few coordinates, not that the model uses them.",
+            place,
         )
     with right:
         figure(
             charts.layer_heat_map(fits, metric, layer, k),
             "Every layer",
             "Brighter is better; click a cell to see its curve and its coordinates.",
-            **clickable(f"map-{run.id}-{label}"),
+            run.selection(Class=label, Metric=METRICS[metric]),
+            **url.clicks("layers", lambda cell: url.update(layer=cell["layer"], k=cell["k"])),
         )
-    if len(labels) > 1:
+    _scores(here, k, metric)
+    if layers["label"].nunique() > 1:
         figure(
-            charts.label_heat_map(all_fits, all_choices, metric, k),
+            charts.label_heat_map(all_fits, layers, metric, k),
             f"Every label, k = {k}",
             "An outline is the layer chosen on training rows, and brackets mean no better than a "
             "control. Click a cell to see it above.",
-            **clickable(f"labels-{run.id}"),
+            run.selection(Metric=METRICS[metric]),
+            **url.clicks("labels", _show_above),
         )
-    _channels(run.tables["probe_channels"], layer)
+    _channels(run, layer)
     _details(run, here.query("arm == 'probe' and k == @k").iloc[0])
     _alignment(run.tables["probe_alignment"])
     neurons_panel(run, label, layer, k)
     checks_and_record(run)
 
 
-def _channels(channels: pd.DataFrame, layer: int) -> None:
+def _choices(run: Run) -> tuple[str, int, int, str]:
+    """The class, the layer, k and the metric."""
+    choices, ks = run.tables["probe_layers"], run.config["ks"]
+    columns = st.columns([3, 3, 2, 3])
+    with columns[0]:
+        label = url.choice("label", "Class", choices["label"].unique().tolist(), resets=["layer"])
+    choices = choices[choices["label"] == label]
+    best = int(choices.loc[choices["chosen"], "layer"].item())
+    layers = {layer: layer_name(layer) for layer in choices["layer"].tolist()}
+    layers[best] += " (best in training)"
+    with columns[1]:
+        layer = url.choice("layer", "Layer", layers, best, help=BEST_LAYER)
+    with columns[2]:
+        k = url.choice("k", "k", ks, ks[-1], help="How many coordinates the probe may use.")
+    with columns[3]:
+        words = meaning(url.chosen("metric", METRICS, "f1"))
+        metric = url.choice("metric", "Metric", METRICS, help=words)
+    return label, layer, k, metric
+
+
+def _show_above(cell: dict[str, Any]) -> None:
+    url.update(label=cell["label"], layer=cell["layer"])
+    st.toast(f"The charts above now show that class at layer {layer_name(cell['layer'])}.")
+
+
+def _channels(run: Run, layer: int) -> None:
+    channels = run.tables["probe_channels"]
     if len(channels):
         figure(
             charts.channel_chart(channels[channels["layer"] == layer]),
             "What survives a release",
             "A concept that a channel keeps as well as the full state is given away with it. The "
             "random subspaces have the rank of the behavior channel.",
+            run.selection(Layer=layer_name(layer)),
         )
 
 
 def _alignment(words: pd.DataFrame) -> None:
     if len(words):
         st.subheader("How the labels meet the tokens", anchor=False)
-        line = st.selectbox("Text on line", words["line"].unique(), width=240)
+        line = url.choice("line", "Text on line", words["line"].unique().tolist(), width=240)
         own = words[words["line"] == line][["word", "tokens", "labels"]]
+        pieces = iter(named_pieces([token for tokens in own["tokens"] for token in tokens]))
+        own["tokens"] = [[next(pieces) for _ in tokens] for tokens in own["tokens"]]
         st.dataframe(own, hide_index=True, height=260, row_height=28)
 
 
-def _headline(fits: pd.DataFrame, k: int, metric: str) -> None:
+def _scores(fits: pd.DataFrame, k: int, metric: str) -> None:
     medians = fits[(fits["k"] == k) | (fits["arm"] == "dense")].groupby("arm")[metric].median()
-    titles = {
-        "probe": f"{METRICS[metric]} at k = {k}",
-        "random_coordinates": "Random coordinates, median",
-        "shuffled_labels": "Shuffled labels, median",
-        "dense": "Dense ceiling",
-    }
-    for column, (arm, title) in zip(st.columns(4), titles.items(), strict=True):
-        column.metric(title, f"{medians[arm]:.3f}" if arm in medians else "not run", border=True)
+    arms = {"probe": (f"{METRICS[metric]} at k = {k}", meaning(metric))} | OTHER_ARMS
+    tiles(
+        [
+            (title, f"{medians[arm]:.3f}" if arm in medians else "not run", None, words)
+            for arm, (title, words) in arms.items()
+        ]
+    )
 
 
 def _details(run: Run, fit: pd.Series) -> None:
     features = run.tables["probe_features"]
     place = ["label", "layer", "k"]
     chosen = features[(features[place] == fit[place]).all(axis=1)]
-    noun, shown = (
-        NOUNS.get(fit["site"], "coordinate"),
-        chosen[["rank", "feature", "score", "coefficient"]],
-    )
+    noun = noun_of(fit["site"])
+    shown = chosen[["rank", "feature", "score", "coefficient"]]
     splits, classes = run.tables["probe_splits"], run.tables["probe_feature_classes"]
     splits = splits[(splits[place] == fit[place]).all(axis=1)]
     score = SCORES.get(run.config["selector"], "its F statistic")
-    remarks = [
+    sentences = [
         f"A {noun}'s score is {score}.",
         search_sentence(run.tables["probe_searches"]),
     ]
     if len(splits):
         interval, shares = stability(splits)
         shown = shown.assign(stable=shown["feature"].map(shares).fillna(0))
-        remarks.insert(0, f"**{interval}.**")
+        sentences.insert(0, f"**{interval}.**")
     if len(classes):
         own = classes[classes["layer"] == fit["layer"]].set_index("feature")["class"]
         shown = shown.assign(Class=shown["feature"].map(own))
@@ -151,11 +171,14 @@ def _details(run: Run, fit: pd.Series) -> None:
             "score": NUMBER("Score", format="%.4g"),
             "coefficient": NUMBER("Coefficient", format="%.4g"),
             "stable": st.column_config.ProgressColumn(
-                "Chosen on other splits", format="percent", max_value=1
+                "Other splits",
+                help="How often other splits choose it too.",
+                format="percent",
+                max_value=1,
             ),
         },
     )
-    left.caption(" ".join(remarks))
+    left.caption(" ".join(sentences))
     with right:
         st.subheader("Test rows", anchor=False)
         confusion = {
@@ -163,10 +186,12 @@ def _details(run: Run, fit: pd.Series) -> None:
             "Called in": fit[["true_positives", "false_positives"]].tolist(),
             "Called out": fit[["false_negatives", "true_negatives"]].tolist(),
         }
-        st.dataframe(pd.DataFrame(confusion), hide_index=True)
-        st.subheader("Classes", anchor=False)
-        names = {"label": "Class", "n_train": "Training rows", "n_test": "Test rows"}
+        text_table(pd.DataFrame(confusion))
+        st.subheader("Rows per class", anchor=False)
+        names = {"label": "Class", "n_train": "Training", "n_test": "Test"}
         st.dataframe(
             run.tables["probe_classes"][list(names)].rename(columns=names), hide_index=True
         )
-        st.text("\n".join([rows_sentence(run.tables["probe_data"]), *run.tables["notes"]["note"]]))
+    site = VALUE_TITLES.get(fit["site"])
+    read = [f"The probes read the {site} ({fit['site']})."] if site else []
+    remarks(run, *read, rows_sentence(run.tables["probe_data"]))

@@ -3,12 +3,15 @@
 import pandas as pd
 import streamlit as st
 
+from dashboard.widgets import url
 from dashboard.widgets.highlights import highlighted
 from dashboard.widgets.run_page import Run
+from dashboard.widgets.terms import meaning
 from engine.analyses.transcoder.report import CLASSES
 from engine.store import queries
 
 ROWS = 200
+ORDERS = {"score": "Highest score", "fire_count": "Most firings"}
 BEFORE, AFTER = 14, 4
 SEARCH = """
     SELECT layer, feature FROM clt_portraits
@@ -28,52 +31,57 @@ def portraits(run_id: str, features: pd.DataFrame) -> pd.DataFrame:
 
 
 def feature_browser(run: Run, features: pd.DataFrame) -> None:
-    controls = st.columns([2, 1, 1, 1])
-    text = controls[0].text_input(
-        "Search", placeholder="A token that it fires on or promotes, or layer:feature"
-    )
-    layer = controls[1].selectbox(
-        "Layer", run.tables["clt_layers"]["layer"], None, placeholder="All"
-    )
-    wanted = controls[2].selectbox("Class", ["measured", *CLASSES])
-    orders = {"score": "Highest score", "fire_count": "Most firings"}
-    order = controls[3].selectbox("Order", orders, format_func=orders.__getitem__)
-    first, _, second = text.strip().partition(":")
-    if first.isdecimal() and second.isdecimal():
-        features = features[
-            (features["layer"] == int(first)) & (features["feature"] == int(second))
-        ]
-    else:
-        features = features[
-            features["class"].isin(CLASSES[:2] if wanted == "measured" else [wanted])
-        ]
-        features = features if layer is None else features[features["layer"] == layer]
-        if text.strip():
-            matches = queries.query(SEARCH, [run.id, text.strip().replace(" ", "␣")])
-            features = features.merge(matches, on=["layer", "feature"])
+    columns = st.columns([4, 2, 3, 3])
+    with columns[0]:
+        words = "A token that the feature fires on or promotes, or layer:feature."
+        text = url.text("search", "Search", placeholder="A token, or 3:120", help=words).strip()
+    with columns[1]:
+        layers = run.tables["clt_layers"]["layer"].tolist()
+        layer = url.choice("layer", "Layer", layers, placeholder="All")
+    with columns[2]:
+        wanted = url.choice("class", "Class", ["measured", *CLASSES], help=meaning("class"))
+    with columns[3]:
+        order = url.choice("order", "Order", ORDERS)
+    features = _matching(run, features, text, layer, wanted)
     if features.empty:
         st.info("No feature matches.")
         return
     shown = portraits(run.id, features.fillna({"score": 0}).nlargest(ROWS, order))
-    table, card = st.columns([3, 2], gap="medium")
-    picked = table.dataframe(
-        shown[["layer", "feature", "class", "score", "fire_count"]].assign(
-            **{name: shown[name].map(_distinct, "ignore") for name in ("fires_on", "promotes")}
-        ),
-        hide_index=True,
-        height=480,
-        on_select="rerun",
+    tokens = {name: shown[name].map(_distinct, "ignore") for name in ("fires_on", "promotes")}
+    card = st.container(border=True)
+    ticked = url.rows(
+        "feature",
+        shown[["layer", "feature", "class", "score", "fire_count"]].assign(**tokens),
+        [f"{x.layer}:{x.feature}" for x in shown.itertuples()],
+        height=250,
+        row_height=28,
         selection_mode="single-row",
-        key=f"features-{run.id}-{text}-{layer}-{wanted}-{order}",
         column_config={
-            "score": st.column_config.NumberColumn(format="%.3g"),
-            "fire_count": "firings",
-            "fires_on": "fires on",
+            "score": st.column_config.NumberColumn(format="%.3g", help=meaning("score")),
+            "fire_count": st.column_config.Column("firings", help=meaning("fire_count")),
+            "fires_on": st.column_config.Column("fires on", help=meaning("fires_on")),
+            "promotes": st.column_config.Column(help=meaning("promotes")),
         },
     )
-    table.caption(f"The first {len(shown):,} of {len(features):,}; tick a row to see its contexts.")
+    st.caption(f"The first {len(shown):,} of {len(features):,}; tick a row to see its contexts.")
     with card:
-        feature_card(run, shown.iloc[next(iter(picked["selection"]["rows"]), 0)])
+        feature_card(run, shown.iloc[ticked[0] if ticked else 0])
+
+
+def _matching(
+    run: Run, features: pd.DataFrame, text: str, layer: int | None, wanted: str
+) -> pd.DataFrame:
+    """The features of a layer and class that a search finds, or the one that it names."""
+    first, _, second = text.partition(":")
+    if first.isdecimal() and second.isdecimal():
+        return features[(features["layer"] == int(first)) & (features["feature"] == int(second))]
+    features = features[features["class"].isin(CLASSES[:2] if wanted == "measured" else [wanted])]
+    if layer is not None:
+        features = features[features["layer"] == layer]
+    if text:
+        matches = queries.query(SEARCH, [run.id, text.replace(" ", "␣")])
+        features = features.merge(matches, on=["layer", "feature"])
+    return features
 
 
 def _distinct(tokens: list[str]) -> str:
@@ -93,7 +101,8 @@ def feature_card(run: Run, feature: pd.Series) -> None:
         *feature[["windows", "positions", "activations"]], strict=True
     ):
         tokens = windows[window][max(0, position - BEFORE) : position + AFTER + 1]
-        strengths = [abs(size) / scale * (n == min(position, BEFORE)) for n in range(len(tokens))]
+        strengths = [0.0] * len(tokens)
+        strengths[min(position, BEFORE)] = abs(size) / scale
         lines.append((f"{size:.3g}", tokens, strengths))
     highlighted(lines)
     st.text(f"Promotes: {'  '.join(feature['promotes'])}")

@@ -7,56 +7,59 @@ import streamlit as st
 
 from dashboard.charts.graph import USUAL_NODES, classed_nodes, graph_chart
 from dashboard.views.transcoder.features import feature_card, portraits
+from dashboard.widgets import url
+from dashboard.widgets.downloads import download_button
 from dashboard.widgets.figures import figure
-from dashboard.widgets.follow_up import follow_up, prompt_form
+from dashboard.widgets.follow_up import FollowUpPanel, provenance
+from dashboard.widgets.messages import finding
 from dashboard.widgets.run_page import Run
-from engine.analyses.transcoder.config import GraphConfig
+from dashboard.widgets.terms import meaning
 from engine.analyses.transcoder.neuronpedia import graph_json
-from engine.analyses.transcoder.report import graph_sentence
+from engine.analyses.transcoder.report import graph_finding, graph_sentence
 
 HINT = "The capital of France is"
 NEIGHBOURS = 8
 
 
 def graph_panel(run: Run, features: pd.DataFrame) -> None:
-    prompt = prompt_form(HINT, "Trace")
-    asked = GraphConfig(clt=run.id, prompt=prompt, **run.placement) if prompt else None
-    shown = follow_up(run, "graph", asked)
+    panel = FollowUpPanel(run, "graph")
+    prompt = panel.prompt(HINT)
+    empty = "Press Trace to see how features build the next token. A dozen tokens take seconds."
+    shown = panel.result({"prompt": prompt}, "Trace", empty)
     if not shown:
-        st.caption("A dozen tokens take seconds, once the model is loaded.")
         return
+    finding(graph_finding(shown.tables))
     nodes, edges = classed_nodes(shown.tables["graph_nodes"], features), shown.tables["graph_edges"]
-    words, slider, button = st.columns([3, 2, 1.2], vertical_alignment="bottom")
-    words.text("\n".join([graph_sentence(shown.tables), *shown.tables["notes"]["note"]]))
-    count = slider.slider("Features and errors shown", 10, 400, USUAL_NODES, 10)
-    button.download_button(
-        "Neuronpedia JSON",
-        partial(graph_json, shown.id, shown.record["model"], shown.tables),
-        f"{shown.id}.json",
-        "application/json",
-        on_click="ignore",
+    with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
+        label = "Features and errors shown"
+        count = url.number("nodes", label, USUAL_NODES, 10, 400, st.slider, step=10)
+        content = partial(graph_json, shown.id, shown.record["model"], shown.tables)
+        download_button("Neuronpedia JSON", content, f"{shown.id}.json", "application/json")
+    # A node's number means nothing in another graph, so the URL names both.
+    numbers = {f"{shown.id}:{node}": node for node in nodes["node"].tolist()}
+    chosen = numbers.get(url.get("node") or "")
+
+    def show_node(mark: dict[str, int]) -> None:
+        url.update(node=f"{shown.id}:{mark['node']}")
+        st.toast("That node's feature and edges are below the graph.")
+
+    figure(
+        graph_chart(nodes, edges, count, chosen),
+        "Attribution graph",
+        "Influence flows upwards. Each node's strongest inputs are drawn, grey if they raise it "
+        "and red if they lower it; diamonds are what the transcoder misses. Click a node to see "
+        "its feature and its edges.",
+        run.selection(Prompt=prompt),
+        **url.clicks("graph", show_node),
     )
-    key, chosen = f"graph-{shown.id}", f"node-{shown.id}"
-
-    def follow_click() -> None:
-        for picked in st.session_state[key]["selection"]["node"]:
-            st.session_state[chosen] = picked["node"]
-
-    left, right = st.columns([5, 2], gap="medium")
-    with left:
-        figure(
-            graph_chart(nodes, edges, count, st.session_state.get(chosen)),
-            "Attribution graph",
-            "Influence flows upwards. Each node's strongest inputs are drawn, grey if they raise "
-            "it and red if they lower it; diamonds are what the transcoder misses.",
-            key=key,
-            on_select=follow_click,
-        )
-    with right:
-        if chosen in st.session_state:
-            _node_card(run, features, nodes.set_index("node"), edges, st.session_state[chosen])
-        else:
-            st.info("Click a node to see its feature and its edges.")
+    if chosen is not None:
+        with st.container(border=True):
+            _node_card(run, features, nodes.set_index("node"), edges, chosen)
+    words = (
+        f"Replacement: {meaning('replacement', 'graphs')} Completeness: {meaning('completeness')}"
+    )
+    st.text(graph_sentence(shown.tables), help=words)
+    provenance(shown)
 
 
 def _node_card(

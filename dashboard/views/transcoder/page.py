@@ -3,6 +3,7 @@
 from dashboard.charts import graph, transcoder
 from dashboard.charts.overlays import Overlay
 from dashboard.views.page import AnalysisPage, Charts, Tables
+from dashboard.views.transcoder.inputs import FOLLOW_UPS, FORM
 from engine.analyses.transcoder.report import clt_headline, own_threshold
 from engine.core.analysis import Deferred
 from engine.store import queries
@@ -37,6 +38,8 @@ TRANSCODER = AnalysisPage(
     answer="A cross-layer transcoder splits the MLPs into sparse features: which move the loss, "
     "which only record the input, and how they build one prompt's answer.",
     draw=Deferred("dashboard.views.transcoder.results:draw"),
+    form=FORM,
+    follow_ups=FOLLOW_UPS,
     preview=Deferred("dashboard.sidebar.previews:corpus_preview"),
     charts={"clt": _run_charts, "graph": _graph_charts},
     overlay=Overlay(

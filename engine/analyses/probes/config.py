@@ -77,7 +77,7 @@ class ProbeConfig(Fitting, ModelConfig):
     label_column: Column = None
     """A column's name, or its number from 1. Inferred when only one fits. In CoNLL-U: upos, xpos,
     deprel, feats, or one feature such as Number."""
-    more_labels: Annotated[tuple[str, ...], Listed] = ()
+    more_labels: Annotated[tuple[str, ...], Listed, Shown("column")] = ()
     """Further label columns, probed on the same activations."""
     group_column: Column = None
     """Rows that share a value here stay on one side of the split. A column called group is
