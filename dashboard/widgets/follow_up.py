@@ -14,9 +14,9 @@ from dashboard.widgets.selections import Selection, stored_selections
 from engine.analyses import ANALYSES
 from engine.core.fields import Parent
 from engine.jobs import queue
+from engine.model.source import LOADED
 from engine.store import folders
 
-LOADED = " (loaded)"
 SCROLL = """<script>
 setTimeout(() => document.querySelector(".st-key-follow-up").scrollIntoView(), 500); // {}
 </script>"""

@@ -29,12 +29,9 @@ def enter(page: str) -> None:
     state, context = st.session_state, get_script_run_ctx()
     views, known = state.setdefault("views", {}), state.setdefault("addresses", set())
     given = {name: st.query_params.get_all(name) for name in st.query_params}
-    if (
-        context
-        and context.is_history_navigation
-        or given
-        and (page != state.get("page") or repr(given) not in known)
-    ):
+    went_back = bool(context and context.is_history_navigation)
+    arrived = page != state.get("page") or repr(given) not in known
+    if went_back or (given and arrived):
         views[page] = given
     known.add(repr(given))
     state["page"] = page
