@@ -25,10 +25,11 @@ def run_grid(
     def report(stage: str) -> None:
         if job.cancel_requested:
             raise CancelledError("The grid was cancelled. Its finished cells are stored.")
-        done, failed = sum(not cell.open for cell in todo), sum(bool(cell.error) for cell in cells)
-        job.stage = (
-            f"{done} of {len(todo)} cells" + f", {failed} failed" * bool(failed) + f". {stage}"
-        )
+        done = sum(not cell.open for cell in todo)
+        count = f"{done} of {len(todo)} cells"
+        if failed := sum(bool(cell.error) for cell in cells):
+            count += f", {failed} failed"
+        job.stage = f"{count}. {stage}"
         job.fraction = done / len(todo)
         job.save()
 
