@@ -30,7 +30,7 @@ def titled(chart: Any, title: str, selection: Selection) -> Any:
 def file_name(title: str, selection: Selection) -> str:
     """A chart's title and selection as the stem of a file name: f1-against-k_run-tweets_layer-3."""
     parts = [title, *(f"{name} {str(value)[:40]}" for name, value in selection.items())]
-    stem = "_".join(re.sub(r"[^\w.]+", "-", part.lower()).strip("-.") for part in parts)
+    stem = "_".join(re.sub(r"\W+", "-", part.lower()).strip("-") for part in parts)
     return stem.encode()[:NAME_BYTES].decode(errors="ignore")
 
 
