@@ -24,13 +24,11 @@ def draw_page() -> None:
     from dashboard.widgets.messages import problem
     from dashboard.widgets.navigation import all_pages
     from dashboard.widgets.run_page import waiting_notice
-    from dashboard.widgets.theme import apply_theme
     from engine.core.errors import LayerscopeError
 
     st.set_page_config(
         page_title="Layerscope", page_icon="🔬", layout="wide", initial_sidebar_state=360
     )
-    apply_theme()
     page = st.navigation(all_pages(), position="top")
     url.enter(page.url_path)
     connect_browser()

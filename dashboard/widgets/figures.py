@@ -28,9 +28,12 @@ def figure(
     """
     heading(chart, title, selection)
     ink = {"labelColor": PAGE_INK, "titleColor": PAGE_INK}  # Streamlit's grey is too faint.
-    themed = chart.configure_axis(labelPadding=6, titlePadding=10, **ink).configure_legend(**ink)
-    # Streamlit's theme would pull the first row's label off the middle of its row.
-    st.altair_chart(themed.configure_axisYBand(labelFlush=False), alt=title, **options)
+    themed = chart.configure(
+        axis={"labelPadding": 6, "titlePadding": 10, **ink},
+        legend=ink,
+        axisYBand={"labelFlush": False},  # Or the first row's label leaves the middle of its row.
+    )
+    st.altair_chart(themed, alt=title, **options)
     if caption:
         st.caption(caption)
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from engine.analyses import ANALYSES
+from engine.model.source import LOADED
 
 
 def run_text(manifest: dict[str, Any], tables: Mapping[str, pd.DataFrame]) -> str:
@@ -24,14 +25,25 @@ def run_text(manifest: dict[str, Any], tables: Mapping[str, pd.DataFrame]) -> st
             f"({check['meaning']})"
             for check in checks
         ),
-        analysis.next_step.format(manifest["run_id"]),
+        "" if manifest["model"].endswith(LOADED) else analysis.next_step.format(manifest["run_id"]),
         command_text(manifest),
     ]
     return printable("\n\n".join(filter(None, parts)))
 
 
 def command_text(manifest: dict[str, Any]) -> str:
-    return printable(f"Repeat with: {manifest['command']}")
+    """How to repeat a run. No command can open a model that was loaded in Python."""
+    if not manifest["model"].endswith(LOADED):
+        return printable(f"Repeat with: {manifest['command']}")
+    config = ANALYSES[manifest["kind"]].config(**manifest["config"])
+    usual = config.defaults(config.preset)
+    changed = [
+        f"{name}={value!r}"
+        for name, value in config
+        if name not in ("preset", "model", *manifest["automatic"]) and value != usual.get(name)
+    ]
+    settings = ", ".join([f"preset={config.preset!r}", *changed])
+    return printable(f"Made from Python on a loaded model, with {settings}.")
 
 
 def printable(text: str) -> str:

@@ -95,3 +95,12 @@ def test_a_transcoders_finding_follows_the_threshold(threshold):
     tables = example("clt")
     scores = tables["clt_features"].query("fire_count >= 10")["score"]
     assert f"{(scores > threshold).mean():.0%} are backbone" in clt_finding(tables, threshold)
+
+
+def test_a_report_on_a_loaded_model_gives_settings_and_no_shell_command():
+    run = folders.stored_at(BUNDLED / "examples" / "example-probe-language")
+    assert "layerscope probe" in run_text(run.manifest, run.tables)
+    text = run_text(run.manifest | {"model": "mine (loaded)"}, run.tables)
+    assert "layerscope" not in text
+    assert "Made from Python on a loaded model, with preset='quick'" in text
+    assert "data='language'" in text
