@@ -92,9 +92,9 @@ def _estimate(kind: str, settings: dict[str, Any]) -> tuple[str, dict[str, str]]
     config = ANALYSES[kind].config(**settings)
     try:
         needs = estimate(config, queries.stored_run)
-        check, model = PAGES[kind].form.check, model_of(config, queries.stored_run)
-        if check and model and (sizes := model_sizes(*model)).n_layers and sizes.width:
-            check(config, sizes)
+        model = model_of(config, queries.stored_run)
+        if model and (sizes := model_sizes(*model)).n_layers and sizes.width:
+            PAGES[kind].form.check(config, sizes)
         # The worker gives up the model that it holds, so what is free now says too little.
         needs.require_room(paths.home(), total_memory())
     except (LayerscopeError, OSError) as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from engine.core.errors import InputError
 from engine.model.sizes import Sizes
 from engine.paths import BUNDLED_CORPUS, BUNDLED_SETS
 from engine.text.files import suffix_of
@@ -16,7 +17,7 @@ Values = dict[str, Any]  # A form's settings, as they were typed.
 class FormLayout:
     groups: dict[str, tuple[str, ...]]  # The folded settings, by purpose.
     unused: Callable[[Values], Iterator[str]]  # These are neither shown nor sent.
-    check: Callable[[Any, Sizes], None] | None = None  # Refuses what a model's sizes rule out.
+    check: Callable[[Any, Sizes], None]  # Refuses what a model's sizes rule out.
 
 
 @dataclass(frozen=True)
@@ -45,3 +46,9 @@ def unused_for_corpus(values: Values) -> Iterator[str]:
     yield from unused_reading(values["corpus"])
     if values["corpus"] == BUNDLED_CORPUS:
         yield "text_column"
+
+
+def check_window(config: Any, model: Sizes) -> None:
+    if "window" not in config.automatic and 0 < model.context <= config.window:
+        message = f"The model's context is {model.context:,} tokens, and the BOS takes one."
+        raise InputError(message, "window")

@@ -12,7 +12,7 @@ from dashboard.widgets.names import short
 from dashboard.widgets.run_page import Run, load_run
 from dashboard.widgets.selections import Selection, stored_selections
 from engine.analyses import ANALYSES
-from engine.core.fields import Parent
+from engine.core.fields import Parent, layer_name
 from engine.jobs import queue
 from engine.model.source import LOADED
 from engine.store import folders
@@ -58,7 +58,7 @@ class FollowUpPanel:
         can_start = not self.parent.record["model"].endswith(LOADED)
         with st.container(horizontal=True, vertical_alignment="center"):
             start = can_start and pressed(action, f"start-{self.kind}", type="primary")
-            self._earlier(found)
+            self._earlier()
         if start:
             url.update(**selection)
             if not found:
@@ -79,7 +79,7 @@ class FollowUpPanel:
                 )
         return replace(load_run(found, self.kind), title=self.parent.title) if found else None
 
-    def _earlier(self, found: str | None) -> None:
+    def _earlier(self) -> None:
         """A box that selects one of the stored follow-ups."""
         if not self.stored:
             return
@@ -93,12 +93,21 @@ class FollowUpPanel:
             label_visibility="collapsed",
         )
         controlled(
-            box, f"earlier-{self.kind}", found, lambda x: url.update(**self.stored.get(x, {}))
+            box, f"earlier-{self.kind}", None, lambda x: url.update(**self.stored.get(x, {}))
         )
 
 
 def described(selection: Selection) -> str:
-    return ", ".join(f"{name} {short(str(value))}" for name, value in selection.items())
+    """A selection in a line, such as: “The cat”, layer 3, k 8."""
+    words = []
+    for name, value in selection.items():
+        if name in ("prompt", "label"):
+            words.append(f"“{short(value)}”")
+        else:
+            words.append(
+                f"{name.replace('_', ' ')} {layer_name(value) if name == 'layer' else value}"
+            )
+    return ", ".join(words)
 
 
 def provenance(run: Run) -> None:

@@ -16,6 +16,7 @@ class Sizes:
     mlp_width: int = 0
     vocabulary: int = 0
     block: float = 0  # Parameters.
+    context: int = 0  # Tokens, where the config states a limit.
 
     @property
     def parameters(self) -> float:
@@ -51,4 +52,11 @@ def sizes_of(config: dict[str, Any]) -> Sizes:
     matrices = 3 if gated else 2
     block = 4 * width**2 + matrices * width * (number("moe_intermediate_size") or mlp) * experts
     depth = number("num_hidden_layers", "n_layer", "num_layers", "n_layers")
-    return Sizes(depth, width, mlp, number("vocab_size"), block)
+    return Sizes(
+        depth,
+        width,
+        mlp,
+        number("vocab_size"),
+        block,
+        number("max_position_embeddings", "n_positions"),
+    )

@@ -1,17 +1,78 @@
+"""One browser, server, worker and store for all of these tests. Each test has a new tab."""
+
 import os
 import shutil
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from streamlit.testing.v1 import AppTest
 
-from tests.conftest import wait_for
+import dashboard
+import engine
+from engine.jobs import queue, records
+from tests.conftest import wait_for, workers_of
 
 expect.set_options(timeout=60_000)
+COUNT_DRAWINGS = """
+window.drawings = 0;
+new MutationObserver((changes) => {
+  window.drawings += changes.filter((change) => change.oldValue === "running").length;
+}).observe(document, {
+  subtree: true, attributeOldValue: true, attributeFilter: ["data-test-script-state"],
+});
+"""
+
+
+@pytest.fixture(scope="package")
+def store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("dashboard") / "store [1]" / "a=7"
+    yield path
+    for worker in workers_of(path):
+        worker.kill()
+
+
+@pytest.fixture(autouse=True)
+def home(store, monkeypatch):
+    """The shared store. A test leaves its runs in it, but no jobs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LAYERSCOPE_HOME", str(store))
+        yield store
+        monkeypatch.undo()
+        for job in records.list_jobs():
+            if job.live:
+                records.cancel(job.id)
+        wait_for(lambda: not any(job.live for job in records.list_jobs()))
+        for job in records.list_jobs():
+            job.forget()
+
+
+@pytest.fixture
+def new_runs():
+    """new_runs() are the runs that this test has made, oldest first."""
+    before = engine.query("SELECT run_id FROM runs")["run_id"].tolist()
+    sql = "FROM runs WHERE NOT list_contains(?, run_id) ORDER BY created"
+    return lambda: engine.query(sql, [before])
+
+
+@contextmanager
+def queue_held(home):
+    """Jobs stay queued during the block."""
+    workers = workers_of(home)
+    if not workers:
+        with queue.worker_lock():
+            yield
+        return
+    workers[0].suspend()
+    try:
+        yield
+    finally:
+        workers[0].resume()
 
 
 @pytest.fixture(scope="package")
@@ -26,14 +87,14 @@ def browser():
         yield playwright.chromium.launch(executable_path=path)
 
 
-@pytest.fixture
-def server(home, tmp_path):
+@contextmanager
+def serving(store, folder):
     """`layerscope dashboard`, started outside the checkout. Yields its process and address."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [Path(sys.executable).with_name("layerscope"), "dashboard", "--port", str(port)]
-    headless = os.environ | {"STREAMLIT_SERVER_HEADLESS": "true"}
-    with psutil.Popen(command, cwd=tmp_path, env=headless, stdout=subprocess.DEVNULL) as process:
+    settings = os.environ | {"STREAMLIT_SERVER_HEADLESS": "true", "LAYERSCOPE_HOME": str(store)}
+    with psutil.Popen(command, cwd=folder, env=settings, stdout=subprocess.DEVNULL) as process:
         try:
             wait_for(lambda: any(c.status == "LISTEN" for c in process.net_connections()))
             yield process, f"http://127.0.0.1:{port}"
@@ -41,63 +102,142 @@ def server(home, tmp_path):
             process.kill()
 
 
+@pytest.fixture(scope="package")
+def server(store):
+    with serving(store, store.parents[1]) as started:
+        yield started
+
+
 @pytest.fixture
-def page(browser, server):
-    """A tab on the home page. It must ask nothing of other hosts and show no exception."""
-    with browser.new_context(base_url=server[1], viewport={"width": 1500, "height": 1700}) as tab:
-        outside = []
-
-        def refuse(route):
-            outside.append(route.request.url)
-            route.abort()
-
-        tab.route(lambda url: not url.startswith(server[1]), refuse)
-        page = tab.new_page()
-        page.goto("/")
-        expect(page.get_by_role("button", name="Start run")).to_be_visible()
+def tab(browser, server):
+    """An empty tab. It must ask nothing of other hosts and show no exception."""
+    size = {"width": 1280, "height": 720}
+    with browser.new_context(base_url=server[1], viewport=size) as context:
+        context.add_init_script(COUNT_DRAWINGS)
+        context.set_default_timeout(60_000)
+        asked = []
+        context.on("request", lambda request: asked.append(request.url))
+        page = context.new_page()
         yield page
-        assert not outside
+        assert all(url.removeprefix("blob:").startswith(server[1]) for url in asked)
         expect(page.get_by_test_id("stException")).to_have_count(0)
+
+
+@pytest.fixture
+def page(tab):
+    """A tab on the home page."""
+    return visit(tab, "/")
+
+
+@pytest.fixture
+def app(monkeypatch):
+    """The dashboard's home page, without a browser."""
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # AppTest replaces it.
+    app = AppTest.from_file(Path(dashboard.__file__).with_name("Home.py"), default_timeout=90)
+    yield app.run()
+    assert not app.exception
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """drawn(kind, **choices) is an analysis's page at that address, without a browser."""
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+
+    def script(kind):
+        from dashboard.views import PAGES
+        from dashboard.widgets import url
+        from dashboard.widgets.run_page import choose_run
+
+        url.enter(PAGES[kind].path)
+        PAGES[kind].draw(choose_run(kind))
+
+    def draw(kind, **choices):
+        page = AppTest.from_function(script, args=(kind,), default_timeout=90)
+        page.query_params.update(choices)
+        assert not page.run().exception
+        return page
+
+    return draw
+
+
+def labelled(widgets, label):
+    """The first of some of an AppTest's widgets with a label."""
+    return next(widget for widget in widgets if widget.label == label)
+
+
+def areas(page):
+    return page.get_by_test_id("stSidebar"), page.get_by_test_id("stMain")
+
+
+def visit(page, address=None):
+    """Load an address, or the same one again."""
+    if address:
+        page.goto(address)
+    else:
+        page.reload()
+    expect(page.get_by_role("button", name="Start run")).to_be_visible()
+    settle(page)
+    return page
+
+
+def settle(page):
+    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+
+
+@contextmanager
+def redrawn(page):
+    """Wait after the block until the page has answered it."""
+    before = page.evaluate("drawings")
+    yield
+    page.wait_for_function("before => drawings > before", arg=before)
+    settle(page)
 
 
 def choose(scope, label, text):
     box = scope.get_by_role("combobox", name=label).first
     box.click()
     box.fill(text)
-    box.press("Enter")
-    settle(box.page)
+    with redrawn(box.page):
+        box.press("Enter")
+
+
+def box_of(scope, label):
+    return scope.get_by_label(label, exact=True).and_(scope.locator("input")).first
 
 
 def type_in(scope, label, text):
-    box = scope.get_by_label(label, exact=True).and_(scope.locator("input")).first
-    box.fill(text)
-    box.press("Enter")
-    settle(box.page)
-
-
-def settle(page):
-    page.wait_for_timeout(400)
-    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+    box = box_of(scope, label)
+    if box.input_value() != text:
+        box.fill(text)
+        with redrawn(box.page):
+            box.press("Enter")
 
 
 def go_to(page, title):
-    page.get_by_test_id("stTopNavLink").filter(has_text=title).click()
-    settle(page)
+    with redrawn(page):
+        page.get_by_test_id("stTopNavLink").filter(has_text=title).click()
 
 
-def tick(scope, *rows):
-    """Select rows of the first table, which is drawn on a canvas."""
-    for row in rows:
-        scope.get_by_test_id("stDataFrame").first.click(position={"x": 16, "y": 50 + 33 * row})
-        settle(scope.page)
+def tick(scope, row):
+    """Tick a row of the first table. It is drawn on a canvas, so this takes the keyboard."""
+    cell = scope.get_by_test_id("stDataFrame").first.get_by_test_id(f"glide-cell-1-{row}")
+    cell.focus()
+    expect(cell).to_have_attribute("aria-selected", "true")
+    with redrawn(scope.page):
+        scope.page.keyboard.press("Shift+Space")
+
+
+def saved(page, button):
+    """The download that a button gives."""
+    with page.expect_download() as download:
+        page.get_by_role("button", name=button).click()
+    return download.value
 
 
 def downloaded(page, kind):
     """The page's first chart, as a file."""
-    page.get_by_test_id("stMain").get_by_test_id("stPopoverButton").filter(
-        has_text="Save"
-    ).first.click()
-    with page.expect_download() as download:
-        page.get_by_role("button", name=kind, exact=True).click()
+    menus = page.get_by_test_id("stMain").get_by_test_id("stPopoverButton")
+    menus.filter(has_text="Save").first.click()
+    content = saved(page, kind).path().read_bytes()
     page.keyboard.press("Escape")
-    return download.value.path().read_bytes()
+    return content

@@ -6,22 +6,20 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 import streamlit as st
 from playwright.sync_api import expect
 from starlette.requests import HTTPConnection
-from streamlit.testing.v1 import AppTest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-import dashboard
 from dashboard.access import gate, startup
 from dashboard.access.accounts import OwnProcesses, account_from_kernel, endpoint
 from engine.core.errors import InputError
 from tests.conftest import wait_for
+from tests.dashboard.conftest import serving, visit
 
 ALICE, BOB = 54321, 54322
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux names a socket's account")
@@ -77,8 +75,8 @@ def token_file(home, address):
 
 
 @accounts
-def test_another_account_gets_nothing_without_the_token(page, server, home):
-    page.goto("/sql")
+def test_another_account_gets_nothing_without_the_token(tab, server, home):
+    page = visit(tab, "/sql")
     page.get_by_role("button", name="Run query").click()
     with page.expect_download() as download:
         page.get_by_role("button", name="CSV", exact=True).click()
@@ -112,7 +110,7 @@ def test_another_account_gets_nothing_without_the_token(page, server, home):
 def test_a_visitor_behind_a_proxy_signs_in_and_reaches_the_page_they_asked_for(
     browser, server, home
 ):
-    process, address = server
+    address = server[1]
     with browser.new_context(extra_http_headers={"X-Forwarded-For": "192.0.2.1"}) as tab:
         page = tab.new_page()
         page.goto(f'{address}/lens?run=example-lens&"><b>="><b>')
@@ -129,8 +127,16 @@ def test_a_visitor_behind_a_proxy_signs_in_and_reaches_the_page_they_asked_for(
         assert "/lens?run=example-lens" in page.url and "token" not in page.url
         (cookie,) = (c for c in tab.cookies() if c["name"].startswith("layerscope"))
         assert cookie["httpOnly"] and cookie["sameSite"] == "Lax"
-    process.terminate()
-    wait_for(lambda: not file.exists())
+
+
+@pytest.mark.long
+def test_the_token_goes_when_the_server_stops_with_a_page_open(browser, home, tmp_path):
+    with serving(home, tmp_path) as (process, address), browser.new_context() as context:
+        visit(context.new_page(), f"{address}/jobs")
+        file = token_file(home, address)
+        assert file.exists()
+        process.terminate()
+        wait_for(lambda: not file.exists())
 
 
 def test_the_owner_needs_no_cookie_and_a_page_on_another_port_cannot_act_for_them(server, home):
@@ -267,8 +273,6 @@ def test_starting_prints_the_token_and_opens_a_browser_even_without_a_store(monk
     assert "s3cret" in capsys.readouterr().out
 
 
-def test_the_entry_point_is_still_a_plain_script(monkeypatch):
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # AppTest replaces it.
-    app = AppTest.from_file(Path(dashboard.__file__).with_name("Home.py"), default_timeout=90).run()
+def test_the_entry_point_is_still_a_plain_script(app):
     assert not app.exception
     assert "Start run" in [button.label for button in app.sidebar.button]

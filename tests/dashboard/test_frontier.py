@@ -1,11 +1,16 @@
 from playwright.sync_api import expect
 
-from tests.dashboard.conftest import choose, type_in
+from tests.dashboard.conftest import (
+    areas,
+    choose,
+    type_in,
+    visit,
+)
 
 
-def test_run_a_frontier_set_a_budget_and_recover_a_prompt(page, tiny):
-    sidebar, main = page.get_by_test_id("stSidebar"), page.get_by_test_id("stMain")
-    page.get_by_test_id("stTopNavLink").filter(has_text="Frontier").click()
+def test_run_a_frontier_set_a_budget_and_recover_a_prompt(tab, tiny):
+    page = visit(tab, "/frontier?run=example-frontier")
+    sidebar, main = areas(page)
     expect(main.get_by_text("This shows no release to be safe")).to_be_visible()
     expect(main.get_by_test_id("stVegaLiteChart")).to_have_count(6)  # With a stored inversion.
     expect(main.get_by_text("crossover, k ≈")).to_be_visible()
@@ -17,7 +22,7 @@ def test_run_a_frontier_set_a_budget_and_recover_a_prompt(page, tiny):
     sidebar.get_by_role("button", name="Open results").click()
     expect(main.get_by_text("each against all 300 tokens")).to_be_visible()
     type_in(main, "Budget: KL below", "99")
-    expect(main.get_by_text("The least leakage at KL below 99")).to_be_visible()
+    expect(main.get_by_text("Within KL 99, the hardest release")).to_be_visible()
     marks = (
         main.get_by_test_id("stVegaLiteChart")
         .first.locator(".role-mark.mark-symbol")
@@ -31,4 +36,5 @@ def test_run_a_frontier_set_a_budget_and_recover_a_prompt(page, tiny):
     main.get_by_label("Prompt", exact=True).fill("**hi** <i>")
     choose(main, "Subspace", "behavior")
     main.get_by_role("button", name="Recover").click()
-    expect(main.get_by_test_id("stText").filter(has_text="**hi** <i>")).to_contain_text("10 exact")
+    expect(main.get_by_text("Recovered: **hi** <i>")).to_be_visible()
+    expect(main.get_by_text("10 exact")).to_be_visible()

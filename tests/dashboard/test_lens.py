@@ -1,12 +1,17 @@
 from playwright.sync_api import expect
 
 import engine
-from tests.dashboard.conftest import choose, type_in
+from tests.dashboard.conftest import (
+    areas,
+    choose,
+    type_in,
+    visit,
+)
 
 
-def test_fit_a_lens_and_follow_a_prompt(page, tiny):
-    sidebar, main = page.get_by_test_id("stSidebar"), page.get_by_test_id("stMain")
-    page.get_by_test_id("stTopNavLink").filter(has_text="Lens").click()
+def test_fit_a_lens_and_follow_a_prompt(tab, tiny, new_runs):
+    page = visit(tab, "/lens?run=example-lens")
+    sidebar, main = areas(page)
     expect(main.get_by_text("Example run")).to_be_visible()
     expect(main.get_by_test_id("stVegaLiteChart")).to_have_count(3)  # With a stored prompt.
 
@@ -15,8 +20,9 @@ def test_fit_a_lens_and_follow_a_prompt(page, tiny):
     type_in(sidebar, "Train tokens", "4096")
     sidebar.get_by_role("button", name="Start run").click()
     sidebar.get_by_role("button", name="Open results").click()
-    sql = "SELECT kl FROM lens_means JOIN runs USING (run_id) WHERE lens = 'tuned' AND NOT example"
-    expect(main.get_by_text(f"{engine.query(sql)['kl'].item():.3f} nats")).to_be_visible()
+    sql = "SELECT kl FROM lens_means WHERE lens = 'tuned' AND run_id = ?"
+    kl = engine.query(sql, new_runs()["run_id"])["kl"].item()
+    expect(main.get_by_text(f"{kl:.3f} nats")).to_be_visible()
     main.get_by_text("Agreement", exact=True).click()
     expect(main.get_by_text("Agreement with the final top token")).to_be_visible()
 

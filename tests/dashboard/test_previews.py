@@ -3,14 +3,16 @@ import re
 import pandas as pd
 from playwright.sync_api import expect
 
-from tests.dashboard.conftest import choose, type_in
+from tests.dashboard.conftest import (
+    choose,
+    type_in,
+)
 
 
 def test_the_encoding_is_offered_beside_its_error(page, tmp_path):
     path = tmp_path / "excel.csv"
     texts = [f"The café’s table {n} is free." for n in range(12)]
     pd.DataFrame({"text": texts, "label": [0, 1] * 6}).to_csv(path, encoding="cp1252", index=False)
-    page.set_viewport_size({"width": 1280, "height": 720})
     sidebar = page.get_by_test_id("stSidebar")
 
     type_in(sidebar, "Data", str(path))

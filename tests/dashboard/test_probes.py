@@ -1,20 +1,26 @@
 import re
+from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 import engine
 from tests.conftest import write_pairs
-from tests.dashboard.conftest import choose, settle, type_in
+from tests.dashboard.conftest import (
+    choose,
+    type_in,
+)
 
 MARKUP = "![x](http://127.0.0.1:1/x.png) **<b>bold</b>**"
 
 
-def test_upload_start_refresh_cancel_and_read(page, server, tiny, tmp_path):
+@pytest.mark.long
+def test_upload_start_refresh_cancel_and_read(page, server, tiny, tmp_path, new_runs):
     sidebar = page.get_by_test_id("stSidebar")
 
     def start(n_rows, controls):
         type_in(sidebar, "Model", tiny())
-        data = write_pairs(tmp_path / "pairs.csv", n_rows, labels=("digits", f"z {MARKUP}"))
+        data = write_pairs(tmp_path / "marked.csv", n_rows, labels=("digits", f"z {MARKUP}"))
         sidebar.locator("input[type=file]").first.set_input_files(data)
         expect(sidebar.get_by_text(f"{n_rows:,} rows, 2 classes")).to_be_visible()
         sidebar.get_by_text("More settings").click()
@@ -34,7 +40,7 @@ def test_upload_start_refresh_cancel_and_read(page, server, tiny, tmp_path):
 
     start(80, "20")
     sidebar.get_by_role("button", name="Open results").click()
-    [run_id] = engine.query("SELECT run_id FROM runs WHERE NOT example")["run_id"]
+    [run_id] = new_runs()["run_id"]
     expect(page).to_have_url(re.compile(f"/probes\\?run={run_id}"))
     page.reload()
     curve, heat_map = (page.get_by_test_id("stVegaLiteChart").nth(n) for n in (0, 1))
@@ -58,7 +64,7 @@ def test_examples_outside_runs_and_errors_appear(page, tiny, pairs, tmp_path):
     engine.run(
         engine.ProbeConfig(model=tiny(), data=pairs, ks=[1], n_random_subsets=0, dense=False)
     )
-    expect(page.get_by_test_id("stMain").get_by_text("pairs.csv", exact=True)).to_be_visible()
+    expect(page.get_by_test_id("stMain").get_by_text("pairs.csv").first).to_be_visible()
     page.get_by_test_id("stMain").get_by_role("button", name="Open", exact=True).first.click()
     expect(page.get_by_text("not run").first).to_be_visible()
     choose(page, "Run", "example-probe-language")
@@ -69,16 +75,15 @@ def test_examples_outside_runs_and_errors_appear(page, tiny, pairs, tmp_path):
     type_in(sidebar, "Model", "/no/such/model")
     expect(sidebar.get_by_role("button", name="Start run")).to_be_disabled()
     expect(sidebar.get_by_text("Check model")).to_be_visible()
-    settle(page)
     (tmp_path / "bad.csv").write_text(f"text,label\na,x\nb,x\nc,{MARKUP}\n")
     sidebar.locator("input[type=file]").first.set_input_files(tmp_path / "bad.csv")
     expect(sidebar.get_by_text(f"Class '{MARKUP[:40]}' has only one row")).to_be_visible()
 
 
-def test_a_name_that_extends_the_current_one_arrives_whole(page, tiny, tmp_path):
+def test_a_name_that_extends_the_current_one_arrives_whole(page, server, tiny):
     sidebar = page.get_by_test_id("stSidebar")
     type_in(sidebar, "Model", tiny())
-    write_pairs(tmp_path / "sentiment.csv", 80)
+    write_pairs(Path(server[0].cwd()) / "sentiment.csv", 80)
     box = sidebar.get_by_role("textbox", name="Data", exact=True)
     expect(box).to_have_value("sentiment")
     box.select_text()

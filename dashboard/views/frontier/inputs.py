@@ -1,12 +1,13 @@
 """The layout of a frontier's form, and its follow-up."""
 
-from dashboard.views.inputs import FollowUp, FormLayout, unused_for_corpus
+from dashboard.views.inputs import FollowUp, FormLayout, check_window, unused_for_corpus
 from engine.analyses.privacy.config import FrontierConfig
 from engine.core.errors import InputError
 from engine.model.sizes import Sizes
 
 
 def _check(config: FrontierConfig, model: Sizes) -> None:
+    check_window(config, model)
     ranked = "ks" not in config.automatic and config.subspaces != ("full",)
     if ranked and config.ks[-1] > model.width:
         message = f"k = {config.ks[-1]} is more than the model's width of {model.width}."

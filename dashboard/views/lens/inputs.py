@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dashboard.views.inputs import FollowUp, FormLayout, Values, unused_for_corpus
+from dashboard.views.inputs import FollowUp, FormLayout, Values, check_window, unused_for_corpus
 from engine.paths import TOY
 
 
@@ -20,6 +20,7 @@ FORM = FormLayout(
         "Reading the text": ("text_column", "part", "encoding", "window", "eval_tokens"),
     },
     _unused,
+    check_window,
 )
 FOLLOW_UPS = {
     "trajectory": FollowUp("Trajectory", "SELECT run_id, config ->> 'prompt' AS prompt FROM runs")

@@ -29,8 +29,14 @@ BEST_LAYER = (
     "by its test score overstates that score."
 )
 OTHER_ARMS = {
-    "random_coordinates": ("Random coordinates", "The median of probes on k random coordinates."),
-    "shuffled_labels": ("Shuffled labels", "The median of probes fitted to shuffled labels."),
+    "random_coordinates": (
+        "Random coordinates, median",
+        "The median of probes on k random coordinates.",
+    ),
+    "shuffled_labels": (
+        "Shuffled labels, median",
+        "The median of probes fitted to shuffled labels.",
+    ),
     "dense": ("Dense ceiling", "A probe on all of the layer's coordinates."),
 }
 SCORES = {

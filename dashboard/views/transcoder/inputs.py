@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dashboard.views.inputs import FollowUp, FormLayout, Values, unused_for_corpus
+from dashboard.views.inputs import FollowUp, FormLayout, Values, check_window, unused_for_corpus
 
 
 def _unused(values: Values) -> Iterator[str]:
@@ -19,5 +19,6 @@ FORM = FormLayout(
         "Reading the text": ("text_column", "part", "encoding", "window"),
     },
     _unused,
+    check_window,
 )
 FOLLOW_UPS = {"graph": FollowUp("Graph", "SELECT run_id, prompt FROM graphs", "Attribution graph")}
