@@ -10,6 +10,7 @@ import json
 import shlex
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from duckdb import DuckDBPyConnection
@@ -81,7 +82,22 @@ def upgrade_manifest(manifest: Manifest, config_of: Callable[[str], dict[str, An
         upgraded |= {"automatic": [], "parents": {}, "command": command}
         if manifest["parent_id"]:
             upgraded |= _declared_lineage(upgraded, config_of(manifest["parent_id"]))
+        upgraded |= _without_folder_revision(upgraded)
     return upgraded
+
+
+def _without_folder_revision(manifest: Manifest) -> Manifest:
+    """An old run's config and command without a revision, if its model was a folder.
+
+    Only hub models have revisions. Before version 3, a folder's was stored and then ignored.
+    """
+    config = manifest["config"]
+    if not (config.get("revision") and Path(config["model"]).is_absolute()):
+        return {}
+    return {
+        "config": config | {"revision": None},
+        "command": _with_flags(manifest["command"], {"revision": None}),
+    }
 
 
 def _declared_lineage(manifest: Manifest, parent_config: dict[str, Any]) -> Manifest:
