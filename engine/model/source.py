@@ -19,6 +19,7 @@ LOADED = " (loaded)"  # Ends the name of such a model.
 MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".txt"}
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
+BASE_LINK = ".layerscope-base"  # In a copy of an adapter's folder, leads to the copy of its base.
 WEIGHTS = (  # In the order in which Transformers looks for them.
     "model.safetensors",
     "model.safetensors.index.json",
@@ -154,6 +155,8 @@ def find_source(
     base_name = settings.get("base_model_name_or_path")
     if not base_name or not isinstance(base_name, str):
         raise InputError(f"{name} is an adapter, and its {ADAPTER_CONFIG} names no base.", "model")
+    if (found.folder / BASE_LINK).is_dir():
+        return Source(name, Repository(base_name, found.folder / BASE_LINK, None, False), found)
     try:
         base = _repository(base_name, base_revision or settings.get("revision"), latest)
     except InputError as error:
@@ -162,6 +165,16 @@ def find_source(
         message = f"{name} is an adapter for {base_name}, which is itself an adapter."
         raise InputError(f"{message} Merge that one into its base first.", "model")
     return Source(name, base, found)
+
+
+def local_base(folder: Path) -> Path | None:
+    """The folder of the base that an adapter's folder names, or None if it needs no other."""
+    if not (folder / ADAPTER_CONFIG).is_file():
+        return None
+    source = find_source(str(folder), None, latest=False)
+    if source.base.commit or source.base == source.adapter:
+        return None
+    return source.base.folder
 
 
 def recorded_source(name: str, weights: str) -> Source:

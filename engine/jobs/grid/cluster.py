@@ -7,7 +7,7 @@ and gets each file once.
 import io
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +19,7 @@ from engine.jobs.grid.plan import Cell, Report, claim, look_again
 from engine.jobs.inputs import stamps, visible_files
 from engine.jobs.lineage import ancestors, config_of
 from engine.jobs.records import new_id
-from engine.model.source import MODEL_FILES
+from engine.model.source import MODEL_FILES, local_base
 from engine.store import archive, queries
 
 POLL_SECONDS = 0.2
@@ -135,7 +135,9 @@ class _Dispatcher:
             configs = [config, *map(config_of, earlier)]
             files = {str(x): _parcel(x, n) for c in configs for n, x in c.paths().items()}
             runs = {run.id: _parcel(queries.find_folder(run.id), "") for run in earlier}
-            new = {x for x in (*files.values(), *runs.values()) if x.name not in worker.parcels}
+            bases = _bases(files.values())
+            needed = (*files.values(), *runs.values(), *bases.values())
+            new = {x for x in needed if x.name not in worker.parcels}
             loads = [parcel.load() for parcel in new]
         except (LayerscopeError, OSError) as error:
             task.cell.error = str(error)
@@ -148,6 +150,7 @@ class _Dispatcher:
             self.topic,
             {path: parcel.place for path, parcel in files.items()},
             {run_id: parcel.place for run_id, parcel in runs.items()},
+            {adapter.place: base.place for adapter, base in bases.items()},
             task.share,
             task.cached,
         )
@@ -219,3 +222,8 @@ def _parcel(path: Path, setting: str) -> _Parcel:
     if not files:
         raise InputError(f"{path} holds no files.", setting)
     return _Parcel(stamps(files), path, tuple(files))
+
+
+def _bases(parcels: Iterable[_Parcel]) -> dict[_Parcel, _Parcel]:
+    """For each parcel that is an adapter on a base in another folder, that folder's parcel."""
+    return {x: _parcel(base, "model") for x in parcels if (base := local_base(x.path))}

@@ -18,6 +18,7 @@ from engine.core.process import tune_process
 from engine.core.progress import Progress
 from engine.jobs.estimates import estimate
 from engine.jobs.runner import failure_text
+from engine.model.source import BASE_LINK
 from engine.store import archive, folders
 
 REPORT_SECONDS = 1
@@ -35,6 +36,7 @@ class Order:
     topic: str  # Progress is logged under this name, and an event of this name cancels.
     files: dict[str, str]  # Each path of the caller's, and where it is among the worker's parcels.
     parents: dict[str, str]  # Likewise for stored runs, by id.
+    bases: dict[str, str]  # Among the parcels, each adapter's place and its base's.
     share: tuple[int, int] | None = None  # Do only part i of n, and return its cache entries.
     cached: dict[str, bytes] = field(default_factory=dict)
 
@@ -54,6 +56,10 @@ def carry_out(order: Order, parcels: list[Any]) -> Reply:
             root.mkdir(mode=0o700, exist_ok=True)
             for name, files in parcels:
                 _unpack(root, name, files)
+            for adapter, base in order.bases.items():
+                link = root / adapter / BASE_LINK
+                link.unlink(missing_ok=True)
+                link.symlink_to(root / base)
             return _compute(order, root)
         except Exception as error:
             message = failure_text(error)
