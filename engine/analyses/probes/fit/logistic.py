@@ -123,6 +123,7 @@ def _newton(problem: Problem, point: Tensor, tolerance: float, max_iter: int) ->
     margins = problem.margins(point)
     iterations = torch.zeros(len(point), dtype=torch.int64)
     previous = torch.zeros(len(point), dtype=torch.float64)
+    value = None  # The objective at `point`, where the last line search left it.
     for done in range(max_iter + 1):
         miss = margins.neg().sigmoid_()
         pull = miss * problem.weights
@@ -146,8 +147,12 @@ def _newton(problem: Problem, point: Tensor, tolerance: float, max_iter: int) ->
         # The loss has |f'''| <= f'', so a step that moves no margin by more than 1 always
         # descends. That spares most line searches, and all those too fine for float64.
         if change.abs().amax() > 1:
-            length = _backtrack(problem, point, margins, step, change, (gradient * step).sum(1))
+            before = problem.objective(point, margins) if value is None else value
+            slope = (gradient * step).sum(1)
+            length, value = _backtrack(problem, point, margins, step, change, slope, before)
             step, change = step * length, change.mul_(length)
+        else:
+            value = None
         point = point + step
         margins += change
         previous = size
@@ -156,17 +161,22 @@ def _newton(problem: Problem, point: Tensor, tolerance: float, max_iter: int) ->
 
 
 def _backtrack(
-    problem: Problem, point: Tensor, margins: Tensor, step: Tensor, change: Tensor, slope: Tensor
-) -> Float[Tensor, "fit 1"]:
-    """Halve each step until it meets Armijo's condition."""
+    problem: Problem,
+    point: Tensor,
+    margins: Tensor,
+    step: Tensor,
+    change: Tensor,
+    slope: Tensor,
+    before: Tensor,
+) -> tuple[Float[Tensor, "fit 1"], Float[Tensor, " fit"]]:
+    """Each step's length, halved until it meets Armijo's condition, and the objective there."""
     length = torch.ones(len(point), 1, dtype=torch.float64)
     reach = change.abs().amax(1)
-    before = problem.objective(point, margins)
     while True:
         after = problem.objective(point.addcmul(length, step), margins.addcmul(length, change))
         too_long = (reach * length[:, 0] > 1) & ~(after <= before + 1e-4 * length[:, 0] * slope)
         if not too_long.any():
-            return length
+            return length, after
         length[too_long] /= 2
 
 

@@ -65,8 +65,10 @@ def select(
     if selector == "best_subset":  # Its eliminations divide by pivots as small as the ridge.
         columns = columns.double()
     size, found = max(1, GRAM_ELEMENTS // pools.shape[1] ** 2), []
+    # Where the pools overlap enough, one product of all their columns is less work than one each.
+    shared = linear(columns, columns) if len(used) ** 2 < pools.numel() * pools.shape[1] else None
     for own, labels in zip(places.split(size), positive.split(size), strict=True):
-        gram, pull = _correlations(columns, own, labels)
+        gram, pull = _correlations(columns, own, labels, shared)
         if selector == "l1":
             found.append(lasso_supports(gram, pull, ks))
         else:
@@ -93,21 +95,23 @@ def _correlations(
     columns: Float[Tensor, "column train"],
     pools: Int[Tensor, "labelling candidate"],
     positive: Labellings,
+    shared: Float[Tensor, "column column"] | None,
 ) -> tuple[
     Float[np.ndarray, "labelling candidate candidate"], Float[np.ndarray, "labelling candidate"]
 ]:
-    """Each labelling's candidates' correlations with one another, and with that labelling."""
+    """Each labelling's candidates' correlations with one another, and with that labelling.
+
+    `shared` has the correlations of all the columns, if those were worth computing.
+    """
     targets = positive.to(columns.dtype)
     targets = torch.nn.functional.normalize(targets - targets.mean(1, keepdim=True))
-    size = pools.shape[1]
-    gram = torch.empty(len(pools), size, size, dtype=torch.float64)
-    pull = torch.empty(pools.shape, dtype=torch.float64)
-    rows = columns.new_empty(size + 1, columns.shape[1])
-    for n, pool in enumerate(pools):
-        torch.index_select(columns, 0, pool, out=rows[:size])
-        rows[size] = targets[n]
-        products = linear(rows, rows[:size])
-        gram[n], pull[n] = products[:size], products[size]
+    pull = linear(targets, columns).gather(1, pools).double()
+    if shared is None:
+        room = columns.new_empty(pools.shape[1], columns.shape[1])
+        candidates = (torch.index_select(columns, 0, pool, out=room) for pool in pools)
+        gram = torch.stack([linear(rows, rows) for rows in candidates]).double()
+    else:
+        gram = shared[pools[:, :, None], pools[:, None]].double()
     gram.diagonal(dim1=1, dim2=2).add_(subsets.RIDGE)
     return gram.numpy(), pull.numpy()
 
