@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,12 +20,14 @@ from engine.analyses.transcoder.config import CltConfig
 from engine.core.config import ModelConfig, RunConfig, field_errors
 from engine.core.errors import InputError
 from engine.core.outcome import StoredRun
-from engine.jobs.lineage import with_parents
+from engine.jobs.lineage import pin_parents, with_parents
+from engine.jobs.records import list_jobs
 from engine.jobs.runner import run_here
 from engine.keywords import CltKeywords, FrontierKeywords, LensKeywords, ProbeKeywords
 from engine.model.source import is_name
-from engine.store import queries
+from engine.store import queries, uploads
 from engine.store.report import run_text
+from engine.text.cells import cell_text
 from engine.text.memory import save_data
 
 if TYPE_CHECKING:
@@ -58,7 +61,10 @@ class Run:
         layer: int | None = None,
         k: int | Literal["dense"] | None = None,
     ) -> Probe:
-        """One of a probe run's probes: by default at its best layer, with the largest k."""
+        """One of a probe run's probes: by default at its best layer, with the largest k.
+
+        Of the classes 0 and 1, or false and true, it is by default the probe for 1 or true.
+        """
         return replace(self._fitted("probe")(label, layer, k), loaded=self._loaded)
 
     @property
@@ -131,6 +137,7 @@ def run(
         raise InputError(f"The model is on {live.device}. Move it yourself first.", "device")
     if "dtype" not in config.automatic and config.dtype != live.dtype:
         raise InputError(f"The model is in {live.dtype}. Convert it yourself first.", "dtype")
+    config = pin_parents(config, queries.stored_run)  # A changed copy has every setting given.
     own = {"model": live.name} if isinstance(config, ModelConfig) and not config.parents() else {}
     return run_here(config.changed(**own, dtype=live.dtype), progress, live)
 
@@ -174,14 +181,15 @@ def probe(
     source = "matrix" if _in_memory(given.get("matrix")) else "data"
     if labels is not None and not _in_memory(given[source]):
         raise InputError("These go with texts or an array. A file has its own.", "labels")
-    if _in_memory(given[source]):
-        saved = _saved(given.pop(source), labels)
-        given["matrix" if saved.suffix == ".npz" else source] = saved
-    if _in_memory(given.get("data")):  # A table of labels for the matrix.
-        given["data"] = _saved(given["data"])
-    if given.get("matrix") and model is not None:
-        raise InputError("An array holds activations already, so it needs no model.", "model")
-    return _start(ProbeConfig, given, model, tokenizer, progress)
+    with _saving() as save:
+        if _in_memory(given[source]):
+            saved = save(given.pop(source), labels)
+            given["matrix" if saved.suffix == ".npz" else source] = saved
+        if _in_memory(given.get("data")):  # A table of labels for the matrix.
+            given["data"] = save(given["data"])
+        if given.get("matrix") and model is not None:
+            raise InputError("An array holds activations already, so it needs no model.", "model")
+        return _start(ProbeConfig, given, model, tokenizer, progress)
 
 
 @_with_keywords_of(LensConfig)
@@ -237,7 +245,9 @@ def _start(
 ) -> Run:
     if _in_memory(given.get("corpus")):
         _config(kind, given | {"corpus": None})  # Before any text is saved.
-        given["corpus"] = _saved(given["corpus"])
+        with _saving() as save:
+            saved = given | {"corpus": save(given["corpus"])}
+            return _start(kind, saved, model, tokenizer, progress)
     if is_name(model, tokenizer):
         return load(run(_config(kind, given | {"model": model}), progress))
     run_id = run(_config(kind, given), progress, model=model, tokenizer=tokenizer)
@@ -249,6 +259,8 @@ def _config(kind: type[RunConfig], given: dict[str, Any]) -> RunConfig:
     settings = {
         name: x.id if isinstance(x, Run) else x for name, x in given.items() if x is not None
     }
+    if "positive_label" in settings:  # A class is named as in the data, so perhaps by a Boolean.
+        settings["positive_label"] = cell_text(settings["positive_label"])
     try:
         return kind.model_validate(settings)
     except ValidationError as error:
@@ -260,7 +272,24 @@ def _in_memory(data: Any) -> bool:
     return data is not None and not isinstance(data, str | Path)
 
 
-def _saved(data: Any, labels: Any = None) -> Path:
-    """Data as a file in the store, so that its run is repeated and deleted like any other."""
-    paths.require_writable()
-    return save_data(data, paths.folder("uploads"), labels)
+@contextmanager
+def _saving() -> Iterator[Callable[..., Path]]:
+    """Saves data as files in the store, so that their run is repeated and deleted like any other.
+
+    If the block fails there is no run to delete, so files that nothing else uses are removed now.
+    """
+    saved: list[str] = []
+
+    def save(data: Any, labels: Any = None) -> Path:
+        paths.require_writable()
+        path = save_data(data, paths.folder("uploads"), labels)
+        saved.append(str(path))
+        return path
+
+    try:
+        yield save
+    except BaseException:
+        if saved:
+            live = [job.config for job in list_jobs() if job.live]
+            uploads.remove_unused([{"data": saved}], [*live, *queries.configs().values()])
+        raise

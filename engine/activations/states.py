@@ -14,8 +14,10 @@ from engine.core.config import RunConfig
 from engine.core.errors import InputError
 from engine.core.fields import Layers, resolve_layers
 from engine.model.live import given_model
+from engine.model.process import plain_torch
 
 
+@plain_torch()
 @torch.no_grad()
 def activations(
     model: Any,

@@ -14,8 +14,10 @@ from engine.jobs.inputs import model_of
 from engine.jobs.lineage import FindRun, parents_of
 from engine.model.model import Model
 from engine.model.opening import open_model, reopen_model
+from engine.model.process import plain_torch
 
 
+@plain_torch()
 def open_context(
     config: RunConfig, find: FindRun, cache: Cache, progress: Progress, live: Model | None = None
 ) -> Context:
@@ -38,6 +40,7 @@ def open_context(
     return Context(progress, cache, parents, model)
 
 
+@plain_torch()
 def compute(config: RunConfig, context: Context, inputs_key: str) -> Outcome:
     """The analysis's outcome, with the model's notes and the key by which a grid knows the run."""
     outcome = ANALYSES[config.kind].run(config, context)

@@ -24,7 +24,7 @@ def process_unchanged() -> Iterator[None]:
     with (
         warnings.catch_warnings(action="ignore"),
         torch.random.fork_rng(devices=[]),
-        torch.inference_mode(False),  # Weights made in inference mode could give no gradients.
+        plain_torch(),  # Weights made in inference mode could give no gradients.
     ):
         from transformers.utils.logging import get_logger
 
@@ -40,3 +40,16 @@ def process_unchanged() -> Iterator[None]:
             for name in os.environ.keys() - environment.keys():
                 del os.environ[name]
             os.environ.update(environment)
+
+
+@contextlib.contextmanager
+def plain_torch() -> Iterator[None]:
+    """Leave the caller's inference mode and autocast for a block, as inside a training loop.
+
+    Fitting needs gradients, and autocast would round states that are cached as the model's own.
+    """
+    with contextlib.ExitStack() as modes:
+        modes.enter_context(torch.inference_mode(False))
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            modes.enter_context(torch.autocast(device, enabled=False))
+        yield

@@ -12,7 +12,7 @@ def token_label(tokenizer: Any, token: int) -> str:
     piece = tokenizer.convert_ids_to_tokens(token)
     if piece is None:  # An embedding row that is no token.
         return f"<row {token}>"
-    text = tokenizer.decode([token])
+    text = tokenizer.decode([token], clean_up_tokenization_spaces=False)
     if piece.startswith("▁"):
         text = piece.replace("▁", " ")
     elif "\ufffd" in text and piece.startswith("<0x"):

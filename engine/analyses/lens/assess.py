@@ -79,6 +79,8 @@ def assess(
     _, before, after = overall[0].tolist()
     untrained_kl = float(values[LENSES.index("untrained"), :-1, 0, : few.shape[1]].mean())
     tie = abs(untrained_kl - plain_kl) / max(1, plain_kl)
+    # A model in half precision rounds its own logits, which the lenses compute in float32.
+    allowed_gap = max(SAME_PROBABILITY, held_out.rounding)
     checks = [
         Check(
             "untrained_ties_logit",
@@ -95,10 +97,10 @@ def assess(
         ),
         Check(
             "last_layer_is_final",
-            gap <= SAME_PROBABILITY,
+            gap <= allowed_gap,
             gap,
             "largest gap in probability between the tuned lens, the logit lens and the model, at "
-            f"the head's input; should be at most {SAME_PROBABILITY:g}",
+            f"the head's input; should be at most {allowed_gap:g}",
         ),
     ]
     named = pd.DataFrame([row | {"layer": numbers[row["layer"]]} for row in curve])

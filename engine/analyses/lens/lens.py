@@ -1,6 +1,6 @@
 """The tuned lens: logits at layer l = head(weight[l] @ state + bias[l]) (Belrose et al. 2023)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -21,8 +21,8 @@ States = Float[Tensor, "layer token width"]
 class Lens:
     """An affine translator for each layer, from its states to the head's input."""
 
-    weight: Float[Tensor, "layer width width"]
-    bias: Float[Tensor, "layer width"]
+    weight: Float[Tensor, "layer width width"] = field(repr=False)
+    bias: Float[Tensor, "layer width"] = field(repr=False)
     first_layer: int = 0  # A language model's is -1, the embedding.
     model: str | None = None  # The name of the model that it was made for.
 

@@ -6,7 +6,7 @@
 Quantisation and noise act on the model's own coordinates.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -68,9 +68,10 @@ class Release:
     """What is sent in place of one layer's states. Call it on them."""
 
     setting: Setting  # Its layer, and its name in a frontier's tables.
-    project: Projection
-    largest: Vector | None = None  # The calibration maximum of each projected coordinate's size.
-    deviation: Vector | None = None  # Of the noise.
+    project: Projection = field(repr=False)
+    # The calibration maximum of each projected coordinate's size.
+    largest: Vector | None = field(default=None, repr=False)
+    deviation: Vector | None = field(default=None, repr=False)  # Of the noise.
 
     @staticmethod
     def clean(layer: int, width: int) -> "Release":

@@ -22,6 +22,7 @@ from engine.core.saving import load_fitted, save_fitted
 from engine.model.live import given_model
 from engine.model.model import Model
 from engine.model.opening import reopen_model
+from engine.model.process import plain_torch
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ class Probe:
             raise InputError(f"This probe takes vectors of width {self.width}, not shape {shape}.")
         return (inputs[..., self.features].double() @ self.weight + self.bias).sigmoid()
 
+    @plain_torch()
     @torch.no_grad()
     def score(self, texts: Any, model: Any = None, tokenizer: Any = None) -> np.ndarray:
         """The probability of the label for each text, read exactly as the training texts were.

@@ -18,6 +18,7 @@ from engine.text.labelled import class_key
 from engine.text.tables import listing
 
 ARTIFACT = "probes"
+NO_AND_YES = (("0", "1"), ("false", "true"))
 K = int | Literal["dense"] | None
 
 
@@ -89,7 +90,7 @@ class StoredProbes:
         probed = self._run.tables["probe_layers"]["label"].unique().tolist()
         if label is None and len(probed) > 1:
             raise InputError(f"Name one of the labels {listing(probed)}.", "label")
-        wanted = probed[0] if label is None else str(label)
+        wanted = self._default_label(probed[0]) if label is None else str(label)
         opposite = self._opposite(probed, wanted)
         fit = choose_fit(self._run, probed[0] if opposite else wanted, layer, k)
         layer, features = int(fit["layer"]), torch.tensor(fit["features"].tolist())
@@ -110,6 +111,15 @@ class StoredProbes:
             encoder=encoder,
             signature=None if signature is None else signature[1 + layer],
         )
+
+    def _default_label(self, probed: str) -> str:
+        """The probed class, but 1 or true if a run chose 0 or false only for being the rarer."""
+        names = {class_key(name): name for name in self._classes}
+        if self._config["positive_label"] is None and self._unit in ("text", "row"):
+            for no, yes in NO_AND_YES:
+                if set(names) == {no, yes}:
+                    return names[yes]
+        return probed
 
     def _opposite(self, probed: list[str], wanted: str) -> str | None:
         """The wanted class, if it is the unprobed one of two. Its probe is the other's, negated."""
@@ -163,7 +173,7 @@ class StoredProbes:
     def _reading(self, site: str) -> Reading:
         manifest, config = self._run.manifest, self._config
         return Reading(
-            model=manifest["model"],
+            model=config["model"],
             revision=config["revision"],
             weights=manifest["weights"],
             dtype=manifest["dtype"],

@@ -7,7 +7,7 @@ A feature keeps its whole pre-activation where that is strictly above its fixed 
 token's code does not depend on the other tokens in its batch.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -29,11 +29,11 @@ READ_SITES = ("mlp_in", "mlp_normalized", "resid_mid")
 class Transcoder:
     """Call it on the MLPs' inputs, at the site that it `reads`, for their reconstructed outputs."""
 
-    encoders: list[Float[Tensor, "feature width"]]
-    encoder_bias: Float[Tensor, "layer feature"]
-    thresholds: Float[Tensor, "layer feature"]
-    decoders: list[Decoder]
-    decoder_bias: Float[Tensor, "layer width"]
+    encoders: list[Float[Tensor, "feature width"]] = field(repr=False)
+    encoder_bias: Float[Tensor, "layer feature"] = field(repr=False)
+    thresholds: Float[Tensor, "layer feature"] = field(repr=False)
+    decoders: list[Decoder] = field(repr=False)
+    decoder_bias: Float[Tensor, "layer width"] = field(repr=False)
     reads: str = "mlp_in"
     model: str | None = None  # The name of the model that it was made for.
 

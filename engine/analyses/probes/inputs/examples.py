@@ -1,5 +1,6 @@
 """What a probe run classifies: whole texts, or words or tokens aligned by their offsets."""
 
+import functools
 import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
@@ -138,12 +139,13 @@ def token_examples(data: Annotated, config: ProbeConfig, model: Model, cache: Ca
         notes.append(f"{shared:,} word(s) share a token with the word before.")
     places = torch.stack([tokens.of_text[text_of], starts + tokens.first, ends + tokens.first], 1)
     groups = [data.groups[row] for row in rows] if data.groups else None
+    token_label = functools.cache(model.token_label)
     shown = [
         {
             "line": data.lines[rows[n]],
             "position": start,
             "word": word,
-            "tokens": list(map(model.token_label, tokens.sequences[sequence][a:b].tolist())),
+            "tokens": list(map(token_label, tokens.sequences[sequence][a:b].tolist())),
             "labels": list(labels),
         }
         for (n, start, _, word, labels), (sequence, a, b) in zip(flat, places.tolist(), strict=True)
