@@ -3,14 +3,19 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint requirements.lock
 # With TORCH=cpu, torch alone is installed first, from PyTorch's index of builds without CUDA.
 CPU_INDEX := https://download.pytorch.org/whl/cpu
+# One single-threaded process per core is faster than one process with many threads.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: run test install lint lock examples
+.PHONY: run test test-long install lint lock examples
 
 run: install
 	$(BIN)/streamlit run dashboard/Home.py
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST) -m "not long"
+
+test-long: install
+	$(PYTEST) -m long
 
 lint: install
 	$(BIN)/ruff check .
@@ -43,3 +48,5 @@ examples: install
 lock:
 	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
+	uv pip compile .ci/peers.in --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file .ci/peers.lock

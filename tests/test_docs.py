@@ -5,10 +5,11 @@ import pytest
 
 from engine.store.schema import TABLES
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
 EXAMPLES = {
     page.stem: "\n".join(blocks)
-    for page in sorted(DOCS.glob("*.md"))
+    for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
     if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 

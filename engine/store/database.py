@@ -27,6 +27,7 @@ from engine.store.tables import add_rows
 LOCK_SECONDS = 30
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False}
 DATABASE = "results.duckdb"
+EXAMPLES = paths.BUNDLED / "examples"
 MADE = "database-made"  # Exists once the store has had a database, and holds an unusual name of it.
 UNREADABLE = (ValueError, KeyError, TypeError, duckdb.DataError, duckdb.BinderException)
 UNWRITABLE = (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
@@ -141,10 +142,9 @@ def _create() -> None:
     """A new store gets the example runs. One that lost its database gets its own runs back."""
     path = database_path()
     if not (paths.home() / MADE).exists():
-        examples = folders.runs_in(paths.BUNDLED / "examples")
         folders.publish_copies(
             example
-            for example in examples
+            for example in folders.runs_in(EXAMPLES)
             if not folders.locate(example.name) and not folders.occupants(example.name)
         )
         paths.replace_file(paths.home() / MADE, path.name.encode())

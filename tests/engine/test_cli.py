@@ -44,6 +44,7 @@ def test_probe_runs_show_sql_and_delete(tiny, tmp_path, capsys, monkeypatch):
         (["sql", "SELEC 1"], "syntax error"),
     ],
 )
+@pytest.mark.usefixtures("examples")
 def test_errors_are_one_message(arguments, message):
     with pytest.raises(SystemExit, match=message):
         main(arguments)

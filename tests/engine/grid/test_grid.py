@@ -44,7 +44,7 @@ def own_runs():
 
 
 def numbers(kind):
-    clean = " AND bits = 32 AND noise = 0" * (kind == "frontier")
+    clean = " AND bits = 32 AND noise = 0" if kind == "frontier" else ""
     return engine.query(
         f"{NUMBERS[kind]} JOIN runs USING (run_id) WHERE NOT example{clean} ORDER BY ALL"
     )
@@ -94,6 +94,7 @@ def test_a_grid_goes_past_a_failure_and_skips_only_what_is_unchanged(tiny, tmp_p
     )
 
 
+@pytest.mark.long
 def test_two_grids_at_once_store_each_cell_once(tmp_path):
     path = grid_file(tmp_path, '[lens]\nmodel = "toy"\nseed = [0, 1]\ntrain_tokens = 256\npart = 1')
     one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
@@ -127,6 +128,7 @@ def cluster(tmp_path):
     assert not (tmp_path / "unused").exists()
 
 
+@pytest.mark.long
 def test_dask_stores_each_cell_once_with_local_numbers_though_a_worker_is_killed(
     cluster, tiny, tmp_path, pairs, home, monkeypatch
 ):

@@ -18,10 +18,12 @@ from engine.jobs.estimates import estimate
 from engine.model.sizes import model_sizes
 from engine.store.queries import stored_run
 from tests.engine.transcoder.conftest import SMALL
+from tests.real import LARGER
 from tests.tiny import reference
 
 
-@pytest.mark.parametrize("name", ["gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M"])
+@pytest.mark.parametrize("name", LARGER)
+@pytest.mark.long
 def test_sizes_from_the_config_are_near_the_true_ones(name):
     true = sum(parameter.numel() for parameter in reference(name)[0].parameters())
     assert model_sizes(name, None).parameters == pytest.approx(true, rel=0.4)
@@ -36,6 +38,7 @@ FOLLOW_UPS = {
 
 
 @pytest.mark.parametrize("kind", ANALYSES)
+@pytest.mark.usefixtures("examples")
 def test_every_kind_has_an_estimate_that_grows_with_its_work(kind):
     given, more = FOLLOW_UPS.get(kind, ({}, {"preset": "standard"}))
     small = estimate(ANALYSES[kind].config(**given), stored_run)

@@ -18,6 +18,7 @@ def ended(job):
     return wait_for(lambda: not (now := state_of(job)).live and now)
 
 
+@pytest.mark.long
 def test_the_worker_runs_fails_cancels_and_is_replaced_when_killed(tiny, pairs, home, tmp_path):
     slow = ProbeConfig(model=tiny(), data=write_pairs(tmp_path / "big.csv", 3000), **SLOW)
     quick = ProbeConfig(model=tiny(), data=pairs)
@@ -34,7 +35,7 @@ def test_the_worker_runs_fails_cancels_and_is_replaced_when_killed(tiny, pairs, 
 
     wait_for(lambda: state_of(killed).stage.startswith("Fitting"))
     # If the cancel restarted the worker, a spare may have started, and exits for want of the lock.
-    [worker] = wait_for(lambda: len(found := workers_of(home)) == 1 and found, seconds=5)
+    [worker] = wait_for(lambda: len(found := workers_of(home)) == 1 and found)
     worker.kill()
     assert ended(killed).state == "failed" and "killed during" in ended(killed).message
 

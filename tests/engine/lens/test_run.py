@@ -15,6 +15,7 @@ from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.model.opening import open_model
 from engine.store.queries import run_tables, stored_run
+from tests.real import REAL_MODELS
 from tests.tiny import BOS, FAMILIES, reference, save_tiny
 
 SMALL = {"train_tokens": 4096, "eval_tokens": 512, "window": 30}
@@ -38,7 +39,7 @@ def test_the_checks_pass_on_every_family(tiny, family):
     assert tuned.index.tolist() == [-1, 0, 1, 2] and tuned[2] == logit[2] < 1e-6
 
 
-@pytest.mark.parametrize("model", ["gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M"])
+@pytest.mark.parametrize("model", REAL_MODELS)
 def test_the_checks_pass_on_real_models(model):
     run_id, tables = fitted(model, eval_tokens=64, train_tokens=2048, epochs=0.25)
     assert tables["checks"]["passed"].all()
@@ -161,6 +162,7 @@ def test_no_pickle_is_executed(tiny, tmp_path):
 
 @pytest.mark.skipif(not PEER, reason="needs TUNED_LENS_PYTHON, a Python with tuned-lens installed")
 @pytest.mark.parametrize("name", ["gpt2", "EleutherAI/pythia-70m"])
+@pytest.mark.long
 def test_the_tuned_lens_package_loads_ours_and_gives_the_same_logits(name, tmp_path):
     run_id, _ = fitted(name, eval_tokens=64, train_tokens=2048, epochs=0)
     main(["export-lens", run_id, str(tmp_path / "lens")])

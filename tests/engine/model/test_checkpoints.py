@@ -13,8 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from engine import ProbeConfig
 from engine.core.errors import InputError
-from engine.model import boot
-from engine.model import model as models
+from engine.model import boot, opening
 from engine.model.live import live_model
 from engine.model.sizes import model_sizes
 from engine.model.source import fingerprint
@@ -127,10 +126,10 @@ def test_a_folders_fingerprint_is_the_one_that_stored_runs_hold(folder):
 
 def test_a_follow_up_gets_the_recorded_weights_or_none(folder):
     first = opened(folder)
-    assert models.reopen_model(str(folder), "main", first.weights, ProbeConfig()) is first
+    assert opening.reopen_model(str(folder), "main", first.weights, ProbeConfig()) is first
     rewrite(folder, doubled)
     with pytest.raises(InputError, match="have changed"):
-        models.reopen_model(str(folder), None, first.weights, ProbeConfig())
+        opening.reopen_model(str(folder), None, first.weights, ProbeConfig())
 
 
 @pytest.mark.parametrize("when", ["before", "during", "during, and put back"])
@@ -173,7 +172,7 @@ def test_an_accelerator_is_used_only_if_it_agrees_with_the_cpu(folder, monkeypat
 
     plain = reference(folder)[0]
     accelerator = torch.device("cpu", 0)  # Not equal to the CPU's own name, so weights "move".
-    monkeypatch.setattr(models, "choose_device", lambda _: accelerator)
+    monkeypatch.setattr(opening, "choose_device", lambda _: accelerator)
     monkeypatch.setattr(transformers.PreTrainedModel, "to", move)
     model = opened(folder)
     assert_same_model(model, plain)

@@ -48,7 +48,7 @@ def test_states_are_centred_where_saelens_centred_them(sae, config, family, cent
     read, w = sae(family=family, **config)
     states = STATES - STATES.mean(1, keepdim=True) if centred else STATES
     expected = ((states - w["b_dec"]) @ w["W_enc"] + w["b_enc"]).relu()
-    torch.testing.assert_close(read.encode(STATES), expected)
+    torch.testing.assert_close(read.encoder(STATES), expected)
 
 
 @pytest.mark.parametrize(
@@ -67,4 +67,4 @@ def test_a_tensor_that_the_config_does_not_explain_is_refused(sae, kind, vectors
 def test_a_scaling_factor_scales_the_decoder(sae):
     read, w = sae(("b_enc", "finetuning_scaling_factor"))
     expected = w["W_dec"] * w["finetuning_scaling_factor"][:, None]
-    torch.testing.assert_close(read.weights["W_dec"], expected)
+    torch.testing.assert_close(read.decoder, expected)

@@ -11,6 +11,7 @@ from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.store.queries import run_tables
 from tests.conftest import called
+from tests.real import REAL_MODELS, SMALLEST
 from tests.tiny import save_tiny
 
 PROMPT = "Meet at 9, кафе 猫!"
@@ -123,7 +124,7 @@ def test_a_follow_up_has_its_parents_dtype_and_full_id_and_its_command_repeats_i
     assert set(runs["dtype"]) == {"bfloat16"} and set(runs["model"]) == {tiny()}
 
 
-@pytest.mark.parametrize("model", ["gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M"])
+@pytest.mark.parametrize("model", REAL_MODELS)
 def test_real_models_give_the_prompt(model, monkeypatch):
     monkeypatch.setattr(guide, "WINDOWS_PER_WIDTH", 0)
     run_id = engine.run(InvertConfig(model=model, layer=2, prompt=PROMPT))
@@ -132,9 +133,7 @@ def test_real_models_give_the_prompt(model, monkeypatch):
 
 def test_a_frontier_on_a_real_model_passes_its_checks_at_the_last_layer():
     sizes = {"n_calibration": 64, "n_evaluation": 2, "n_prefixes": 1, "ks": [32], "noise": ()}
-    config = FrontierConfig(
-        model="EleutherAI/pythia-70m", layers="last", subspaces="behavior", **sizes
-    )
+    config = FrontierConfig(model=SMALLEST, layers="last", subspaces="behavior", **sizes)
     tables = run_tables(engine.run(config), "frontier")
     assert (
         tables["checks"]["passed"].all() and tables["frontier_data"]["vocabulary"].item() == 50_277

@@ -20,6 +20,7 @@ from engine.core.errors import InputError
 from engine.model.model import Model
 from engine.model.opening import open_model
 from tests.conftest import called, write_pairs
+from tests.real import REAL_MODELS
 from tests.tiny import BOS, reference, save_tiny
 
 TEXTS = ["Hello", "A much longer text, which makes the batch pad the others.", "Grüße", "Hello"]
@@ -187,7 +188,7 @@ def test_work_that_cannot_fit_is_refused(tiny, pairs, monkeypatch):
         engine.run(ProbeConfig(model=tiny(), data=pairs))
 
 
-@pytest.mark.parametrize("model", ["gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M"])
+@pytest.mark.parametrize("model", REAL_MODELS)
 def test_real_models_hold_language_in_a_few_neurons(model):
     config = ProbeConfig(model=model, data="language", layers=[2], positive_label="English")
     fits = fits_of(engine.run(config)).query("k == 8").groupby("arm")["f1"].median()

@@ -14,6 +14,7 @@ from engine.store.queries import run_tables
 from engine.text.rules import rule_labels
 from engine.text.treebank import read_treebank
 from tests.conftest import called
+from tests.real import SMALLEST
 from tests.tiny import reference
 
 WORDS = {"NOUN": ["food", "café", "猫"], "VERB": ["was", "liked"], "NUM": ["12", "2,500"]}
@@ -161,9 +162,7 @@ def test_the_rules_of_the_battery():
 
 
 def test_a_real_model_holds_the_rule_battery_in_a_few_neurons():
-    tables = probed(
-        "EleutherAI/pythia-70m", data="english", battery=True, max_examples=4000, dense=False
-    )
+    tables = probed(SMALLEST, data="english", battery=True, max_examples=4000, dense=False)
     f1 = tables["probe_fits"].query("k == 4").groupby(["label", "arm"])["f1"].mean().unstack()
     assert f1["probe"].mean() > 1.5 * f1[["shuffled_labels", "random_coordinates"]].mean().max()
     assert tables["probe_layers"]["label"].nunique() >= 8

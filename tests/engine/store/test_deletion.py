@@ -77,6 +77,7 @@ def test_what_another_run_or_a_live_job_uses_stays(home, tiny, pairs):
     assert upload.exists() and cache_keys(home) == {min(entries)}
 
 
+@pytest.mark.usefixtures("examples")
 def test_other_rows_and_the_users_own_tables_survive_in_order():
     before = engine.query("FROM probe_fits")
     with duckdb.connect(database.database_path()) as connection:

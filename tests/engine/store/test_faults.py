@@ -50,6 +50,7 @@ def logged(pipe):
             yield pipe.recv()
 
 
+@pytest.mark.long
 def test_killed_writers_lose_no_finished_run_and_leave_none_partial_or_doubled(empty, home):
     stop, reads = PROCESSES.Event(), PROCESSES.Value("i", 0)
     readers = [PROCESSES.Process(target=faults.read, args=(empty, stop, reads)) for _ in range(2)]

@@ -75,6 +75,7 @@ def test_a_runs_tables_are_those_that_a_query_gives(home, tmp_path):
     assert probe["probe_splits"].empty and probe["probe_data"]["unit"].tolist() == ["text"]
 
 
+@pytest.mark.usefixtures("examples")
 def test_a_table_is_read_only_when_it_is_asked_for():
     folder = queries.find_folder("example-clt")
     (folder / "tables" / "clt_portraits.parquet").write_bytes(b"never read")

@@ -48,6 +48,7 @@ def snapshot(files):
 
 
 @pytest.mark.parametrize("used_before", [False, True])
+@pytest.mark.usefixtures("examples")
 def test_the_users_files_are_left_alone_and_ours_are_private(used_before, home, tiny, monkeypatch):
     home.mkdir(parents=True)
     if used_before:

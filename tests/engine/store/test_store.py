@@ -1,4 +1,5 @@
 import contextlib
+import os
 import shutil
 import subprocess
 import sys
@@ -31,10 +32,8 @@ def own_runs():
 
 @contextlib.contextmanager
 def held(read_only):
-    code = (
-        "import duckdb, sys; c = duckdb.connect(sys.argv[1], bool(sys.argv[2])); print(); input()"
-    )
-    command = [sys.executable, "-u", "-c", code, database.database_path(), "y" * read_only]
+    code = f"import duckdb, sys; c = duckdb.connect(sys.argv[1], {read_only}); print(); input()"
+    command = [sys.executable, "-u", "-c", code, database.database_path()]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"\n"
         try:
@@ -43,6 +42,7 @@ def held(read_only):
             holder.communicate(b"\n")
 
 
+@pytest.mark.usefixtures("examples")
 def test_a_new_store_has_the_examples_and_a_deleted_one_stays_away():
     examples = engine.query("FROM runs")
     assert len(examples) >= 2 and examples["example"].all()
@@ -104,6 +104,7 @@ def test_a_damaged_folder_is_set_aside_whole(home):
     assert engine.query("FROM checks WHERE run_id = 'bad'").empty
 
 
+@pytest.mark.usefixtures("examples")
 def test_a_lost_database_is_rebuilt_from_the_run_folders():
     publish("one")
     before = queries.list_runs()
@@ -111,6 +112,7 @@ def test_a_lost_database_is_rebuilt_from_the_run_folders():
     assert queries.list_runs().equals(before)
 
 
+@pytest.mark.usefixtures("examples")
 def test_a_newer_store_is_refused_untouched_and_an_older_one_is_migrated(monkeypatch):
     own_runs()
     with monkeypatch.context() as later:
@@ -128,9 +130,9 @@ def test_a_newer_store_is_refused_untouched_and_an_older_one_is_migrated(monkeyp
 def test_the_cache_drops_the_least_recently_used_above_its_cap(tmp_path, monkeypatch):
     monkeypatch.setenv("LAYERSCOPE_CACHE_GB", "0.00001")
     cache = Cache(tmp_path / "cache")
-    for key in "abc":
+    for written, key in enumerate("abc"):
         cache.put(key, {"x": torch.zeros(1000)})
-        subprocess.run(["sleep", "0.02"], check=True)
+        os.utime(cache.folder / key, (written, written))
     cache.get("a")
     cache.trim()
     assert [key for key in "abc" if cache.has(key)] == ["a", "c"]
@@ -166,6 +168,7 @@ def test_an_undeclared_table_or_column_fails_the_job(tables, message, home, monk
     assert own_runs() == [] and not (home / "damaged").exists()
 
 
+@pytest.mark.usefixtures("examples")
 def test_reports_print_neither_run_ids_nor_missing_value_marks_in_their_tables():
     for run in map(queries.load_run, queries.list_runs()["run_id"]):
         report = ANALYSES[run.manifest["kind"]].report(run.tables)

@@ -33,6 +33,7 @@ from tests.engine.transcoder.conftest import (
     trained,
     weights_of,
 )
+from tests.real import SMALLEST
 from tests.tiny import FAMILIES, N_TOKENS, reference, save_tiny
 
 PEER = os.environ.get("CIRCUIT_TRACER_PYTHON")
@@ -66,7 +67,7 @@ def test_the_checks_pass_on_every_family(tiny, family):
 
 def test_a_real_parallel_block_model_is_trained_and_traced():
     sizes = {"features": 256, "active": 48, "train_tokens": 4096, "n_prefixes": 0}
-    run_id, tables = trained("EleutherAI/pythia-70m", **sizes)
+    run_id, tables = trained(SMALLEST, **sizes)
     checks = tables["checks"].set_index("name")["passed"]
     assert checks["beats_the_mean"] and checks["sparsity_as_set"]
     graph = run_tables(engine.run(engine.GraphConfig(clt=run_id, prompt="One, two,")), "graph")
@@ -249,6 +250,7 @@ def test_settings_that_cannot_work_are_named(tiny, changes, field):
 
 
 @pytest.mark.skipif(not PEER, reason="needs CIRCUIT_TRACER_PYTHON, a Python with circuit-tracer")
+@pytest.mark.long
 def test_circuit_tracer_loads_ours_and_gives_the_same_activations_and_graph(tmp_path):
     run_id, _ = trained("gpt2", features=256, active=48, n_prefixes=0)
     folder, model, prompt = tmp_path / "clt", opened("gpt2"), "The capital of France is"
