@@ -41,6 +41,7 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
         "trim": True,
         "keep_similar_together": False,
         "n_validations": 1,
+        "whole_texts": False,
     },
     "lens": {"encoding": "utf-8"},
     "frontier": {"encoding": "utf-8"},
@@ -78,6 +79,8 @@ def upgrade_manifest(manifest: Manifest, config_of: Callable[[str], dict[str, An
     if manifest["schema_version"] < 3:
         changed = CHANGED_DEFAULTS.get(manifest["kind"], ())
         flags = {name: config[name] for name in changed}
+        if config.get("battery"):
+            flags["whole_texts"] = config["whole_texts"]
         command = _with_flags(manifest["command"], flags)
         upgraded |= {"automatic": [], "parents": {}, "command": command}
         if manifest["parent_id"]:

@@ -72,6 +72,8 @@ class ProbeConfig(Fitting, ModelConfig):
     battery: Annotated[bool, Shown()] = False
     """Probe a dozen rule-labelled token features, such as digit and inside quotes. The data is then
     any corpus, and needs no labels."""
+    whole_texts: bool = True
+    """The battery draws passages from all of each text. Otherwise it reads only their starts."""
     text_column: Column = None
     """A column's name, or its number from 1. Inferred when only one fits."""
     label_column: Column = None

@@ -58,6 +58,8 @@ def _amounts(config: ProbeConfig) -> Amounts:
     texts = (data if isinstance(data, Annotated) else data[0]).texts
     tokens = sum(min(len(text) / CHARACTERS_PER_TOKEN + 1, config.max_tokens) for text in texts)
     characters = sum(map(len, texts))
+    if config.battery and config.whole_texts:
+        tokens = characters / CHARACTERS_PER_TOKEN + len(texts)
     if isinstance(data, Annotated):
         names = {name for spans in data.spans for span in spans for name in span.labels}
         taken = min(tokens, config.max_examples)

@@ -152,7 +152,7 @@ def _describe(subject: Subject, test_fraction: float) -> tuple[dict[str, pd.Data
     lines = torch.tensor(examples.lines)[examples.text_of]
     account = {
         "rows_read": examples.rows_read,
-        "rows_skipped": examples.rows_read - len(examples.lines),
+        "rows_skipped": examples.rows_read - len(set(examples.lines)),
         "rows_truncated": examples.truncated,
         "rows_duplicate": len(examples.identical) - len(examples.identical.unique()),
         **dict(zip(("text_column", "label_column", "group_column"), examples.columns, strict=True)),

@@ -17,12 +17,16 @@ from engine.core.cache import Cache, content_key
 from engine.core.errors import InputError
 from engine.model.model import Model
 from engine.text.annotated import Annotated
+from engine.text.corpus import passages
 from engine.text.labelled import MAX_CLASSES, Labelled, class_key
 from engine.text.rules import rule_labels
 from engine.text.tables import listing
 
 ALIGNED_TEXTS = 30  # Kept to show the alignment.
-LOOK_AHEAD = 50_000  # Characters past the last token in which a quote or a bracket may close.
+LOOK_AROUND = (
+    50_000  # Characters beside the tokens in which a quote or a bracket may open or close.
+)
+PASSAGE_CHARACTERS_PER_TOKEN = 3  # Prose has more, so few passages are cut.
 Unit = tuple[int, int, str, tuple[str, ...]]  # Its first token, its end, its text and its labels.
 
 
@@ -112,33 +116,40 @@ def _cut(examples: Examples, tokens: Tokens, places: Tensor, limit: int) -> Exam
 
 
 def token_examples(data: Annotated, config: ProbeConfig, model: Model, cache: Cache) -> Examples:
-    """Texts are taken in random order until `max_examples` is reached."""
+    """Texts, or a battery's passages, are taken in random order up to `max_examples`."""
     limit = token_limit(config, model, cache)
+    pieces = _pieces(data, config, limit)
     found: dict[int, list[Unit]] = {}
-    last_character: dict[int, int] = {}
+    seen: dict[int, str] = {}
     size = 0
-    for row in random.Random(config.seed).sample(range(len(data.texts)), len(data.texts)):
+    for number in random.Random(config.seed).sample(range(len(pieces)), len(pieces)):
         if size >= config.max_examples:
             break
-        offsets = model.offsets(leading_part(model, data.texts[row], limit))[:limit]
-        if units := list(_units(data, row, offsets, config.battery)):
-            found[row], last_character[row] = units, offsets[-1][1]
+        row, span = pieces[number]
+        text = data.texts[row][span]
+        offsets = model.offsets(leading_part(model, text, limit))[:limit]
+        in_whole = [(span.start + start, span.start + end) for start, end in offsets]
+        if units := list(_units(data, row, in_whole, config.battery)):
+            found[number], seen[number] = units, text[: offsets[-1][1]]
             size += len(units)
     if not found:
         raise InputError("No labelled word or token lies within the first max_tokens of its text.")
-    rows, notes = sorted(found), list(data.notes)
-    if size >= config.max_examples and len(rows) < len(data.texts):
-        notes.append(
-            f"Took {len(rows):,} of {len(data.texts):,} texts at random: see max_examples."
-        )
-    texts = [data.texts[row] for row in rows]
+    taken, notes = sorted(found), list(data.notes)
+    rows = [pieces[number][0] for number in taken]
+    in_passages = len(pieces) > len(data.texts)
+    if size >= config.max_examples and len(taken) < len(pieces):
+        kind = "passages" if in_passages else "texts"
+        notes.append(f"Took {len(taken):,} of {len(pieces):,} {kind} at random: see max_examples.")
+    texts = [data.texts[row][pieces[number][1]] for row, number in zip(rows, taken, strict=True)]
     tokens = tokenize(model, texts, limit, config.bos, cache)
-    flat = [(n, *unit) for n, row in enumerate(rows) for unit in found[row]]
+    flat = [(n, *unit) for n, number in enumerate(taken) for unit in found[number]]
     text_of, starts, ends = torch.tensor([unit[:3] for unit in flat]).T
     if shared := int(((starts[1:] < ends[:-1]) & (text_of.diff() == 0)).sum()):
         notes.append(f"{shared:,} word(s) share a token with the word before.")
     places = torch.stack([tokens.of_text[text_of], starts + tokens.first, ends + tokens.first], 1)
     groups = [data.groups[row] for row in rows] if data.groups else None
+    if in_passages:  # Those of one text stay on one side of the split.
+        groups = [(data.groups and data.groups[row]) or f"text {row}" for row in rows]
     token_label = functools.cache(model.token_label)
     shown = [
         {
@@ -163,9 +174,17 @@ def token_examples(data: Annotated, config: ProbeConfig, model: Model, cache: Ca
         content_key(texts, flat, groups),
         notes,
         alignment=pd.DataFrame(shown),
-        texts=[data.texts[row][: last_character[row]] for row in rows],
+        texts=[seen[number] for number in taken],
     )
     return _cut(examples, tokens, places, limit)
+
+
+def _pieces(data: Annotated, config: ProbeConfig, limit: int) -> list[tuple[int, slice]]:
+    """What the model may read in one pass, each as a text's row and a slice of that text."""
+    if not (config.battery and config.whole_texts):
+        return [(row, slice(0, None)) for row in range(len(data.texts))]
+    longest = PASSAGE_CHARACTERS_PER_TOKEN * limit
+    return [(row, span) for row, text in enumerate(data.texts) for span in passages(text, longest)]
 
 
 def _units(
@@ -184,10 +203,21 @@ def _units(
         for own in labels[first:last]:
             own |= dict.fromkeys(span.labels)
     if not data.words:
-        seen = text[: max(ends, default=0) + LOOK_AHEAD]
-        found = rule_labels(seen, trimmed) if by_rule else map(tuple, labels)
+        found = _ruled(text, trimmed) if by_rule else map(tuple, labels)
         for n, ((start, end), some) in enumerate(zip(trimmed, found, strict=True)):
             yield n, n + 1, text[start:end], some
+
+
+def _ruled(text: str, tokens: list[tuple[int, int]]) -> Iterator[tuple[str, ...]]:
+    """The rules' labels for a stretch of a text. Quotes and brackets are paired along its lines."""
+    if not tokens:
+        return iter(())
+    start, end = tokens[0][0], max(end for _, end in tokens)
+    earliest = max(0, start - LOOK_AROUND)
+    first = max(earliest, text.rfind("\n", earliest, start) + 1)
+    line_end = text.find("\n", end, end + LOOK_AROUND)
+    lines = text[first : line_end if line_end >= 0 else end + LOOK_AROUND]
+    return rule_labels(lines, [(a - first, b - first) for a, b in tokens])
 
 
 def _trim(text: str, start: int, end: int) -> tuple[int, int]:
