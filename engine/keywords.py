@@ -32,6 +32,7 @@ class ProbeKeywords(RunKeywords, total=False):
     preprocess: "Preprocess"
     l2_strength: float
     battery: bool
+    whole_texts: bool
     label_column: str | int | None
     more_labels: str | Iterable[str]
     group_column: str | int | None

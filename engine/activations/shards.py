@@ -15,8 +15,9 @@ Activations = Float[Tensor, "*sites token width"]
 
 
 class Shards(Sequence[Activations]):
-    """Shards past the first `n_cached` tokens are computed again when needed, to bound disk use.
+    """The activations of some windows, as a sequence of shards that are read on demand.
 
+    Shards past the first `n_cached` tokens are computed again when needed, to bound disk use.
     `compact` keeps a shard as its mean and bfloat16 differences from that, cached or not.
     """
 

@@ -66,7 +66,7 @@ class Candidates:
     def rivals(
         self, prefix: Int[Tensor, " position"], token: int, progress: Progress
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """`chunks` of every token but the true one. The whole sweep is one unit of progress."""
+        """Every token but the true one, in chunks with their states. It advances progress by 1."""
         rivals = self.vocabulary[self.vocabulary != token]
         for tokens, states in self.chunks(prefix, rivals):
             yield tokens, states
@@ -79,7 +79,7 @@ class Candidates:
         key: str,
         context: Context,
     ) -> list[tuple[str, dict[str, Tensor]]]:
-        """`measure` of each row's prefix and last token, with the cache key that it is kept under.
+        """Measure each row's prefix and last token. Returns each result with its cache key.
 
         `key` names the measure. A run that was cut short resumes from its last prefix.
         """

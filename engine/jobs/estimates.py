@@ -52,7 +52,7 @@ class Estimate:
         )
 
     def require_room(self, folder: Path, memory: float | None = None) -> None:
-        """`memory` is what the run may use, if not what this process has and could get."""
+        """Refuse a run that cannot fit. `memory` is by default what this process could have."""
         memory = memory or available_memory() + psutil.Process().memory_info().rss
         advice = f"The setting to cut down is {self.cost.setting}."
         if not self.on_gpu:

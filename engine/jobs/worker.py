@@ -53,7 +53,7 @@ def _drain() -> None:
 
 
 def _enforce_cancel(job: Job, ended: threading.Event) -> None:
-    """A job stuck in one long step, such as a download, is ended by restarting the worker."""
+    """Restart the worker if a cancelled job is stuck in one long step, such as a download."""
     while not ended.wait(POLL_SECONDS):
         if job.cancel_requested and not ended.wait(CANCEL_GRACE_SECONDS):
             command = worker_command()

@@ -24,7 +24,10 @@ Rows = Float[Tensor, "batch position width"]
 
 
 class Frozen:
-    """`embedding`, `inputs` and `outputs` are those of the real pass, the BOS position included."""
+    """One prompt's real pass, to be run again on other embeddings and MLP outputs.
+
+    `embedding`, `inputs` and `outputs` are those of the real pass, the BOS position included.
+    """
 
     def __init__(self, model: Model, tokens: Int[Tensor, " position"], reads: str) -> None:
         self._model, self._tokens, self._reads = model, tokens.to(model.device), reads

@@ -193,7 +193,7 @@ class Model:
         reduce: Callable[[Float[Tensor, "batch position width"]], Tensor] = lambda state: state,
         **inputs: Tensor,
     ) -> list[Tensor]:
-        """`read_points` for one site."""
+        """The states at some layers of one site, as `read_points` gives them."""
         return self.read_points(tokens, [(site, layer) for layer in layers], reduce, **inputs)
 
     def read_points(
@@ -203,7 +203,7 @@ class Model:
         reduce: Callable[[Float[Tensor, "batch position width"]], Tensor] = lambda state: state,
         **inputs: Tensor,
     ) -> list[Tensor]:
-        """`reduce` of the float32 states at each point, in one pass that stops at the last.
+        """The float32 states at each point, each through `reduce`, from a pass that ends there.
 
         Pad on the right, with any token: a causal model needs no mask for that.
         """

@@ -31,13 +31,13 @@ def linear(
 
 
 def fast_half(device: torch.device) -> torch.dtype:
-    """bfloat16 where the device multiplies it natively, else float32."""
+    """The dtype for rough products: bfloat16 where the device has it natively, else float32."""
     native = {"cpu": torch.cpu._is_avx512_bf16_supported, "cuda": torch.cuda.is_bf16_supported}
     return torch.bfloat16 if device.type in native and native[device.type]() else torch.float32
 
 
 def places_above(values: Tensor, threshold: Tensor | float) -> Int[Tensor, " place"]:
-    """Flat indices. NumPy finds a few among many several times faster than Torch."""
+    """The flat indices of the values above a threshold. NumPy finds a few faster than Torch."""
     if not values.is_cpu:
         return (values > threshold).flatten().nonzero()[:, 0]
     if values.dtype == torch.bfloat16 and isinstance(threshold, float) and threshold > 0:

@@ -139,7 +139,7 @@ def install(draft: Path, path: Path) -> None:
 
 
 def _create() -> None:
-    """A new store gets the example runs. One that lost its database gets its own runs back."""
+    """Make the database, with the example runs or, if it was lost, with the store's own runs."""
     path = database_path()
     if not (paths.home() / MADE).exists():
         folders.publish_copies(

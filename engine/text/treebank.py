@@ -23,7 +23,7 @@ def is_treebank(source: str) -> bool:
 def read_treebank(
     source: str, label_column: str | None, group_column: str | None, encoding: str = "utf-8"
 ) -> Annotated:
-    """`label_column` is one of TREEBANK_COLUMNS, or one morphological feature such as Number."""
+    """A treebank's labelled words. `label_column` is in TREEBANK_COLUMNS, or is one feature."""
     if not Path(source).is_file():
         raise InputError(f"There is no file at {source}.")
     column, unit = fold(label_column or "upos"), fold(group_column or "")

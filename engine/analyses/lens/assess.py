@@ -51,7 +51,7 @@ def assess(
     seed: int,
     progress: Progress,
 ) -> LensReport:
-    """`numbers` are what the layers are called in the tables."""
+    """Compare the three lenses on held-out states. `numbers` name the layers in the tables."""
     untrained = Lens.identity(len(numbers), tuned.bias.shape[1], tuned.bias.device)
     progress.stage("Measuring on held-out text", len(held_out.documents))
     parts: list[Tensor] = []

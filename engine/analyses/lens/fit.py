@@ -49,7 +49,10 @@ def fit_translators(
     seed: int,
     progress: Progress,
 ) -> Fit:
-    """`shards` hold `n_tokens` training tokens in all; only one is in memory at a time."""
+    """Fit a translator for each layer, and keep each one's best on `validation`.
+
+    `shards` hold `n_tokens` training tokens in all; only one is in memory at a time.
+    """
     n_layers, _, width = validation.shape
     best = Lens.identity(n_layers, width, validation.device)
     lowest = torch.full((n_layers - 1,), math.inf)

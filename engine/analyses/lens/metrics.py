@@ -15,7 +15,7 @@ METRICS = ("kl", "entropy", "agreement", "loss")
 
 
 def _compare(final: Final, log_q: Tensor, targets: Tensor | None) -> Float[Tensor, "metric token"]:
-    """The METRICS. Loss is NaN with no targets."""
+    """Each token's METRICS for a lens's distribution. With no targets, the loss is NaN."""
     kl = final.kl(log_q)
     loss = kl * torch.nan if targets is None else -log_q.gather(1, targets[:, None])[:, 0]
     return torch.stack([kl, entropy(log_q), final.agrees(log_q), loss])
@@ -28,7 +28,7 @@ def _chunks(states: States, head: Decode) -> Iterator[tuple[slice, Final]]:
 
 
 def mean_kl(states: States, translators: Lens, head: Decode) -> list[float]:
-    """For each layer before the last."""
+    """A lens's mean KL to the final distribution, for each layer before the last."""
     found: list[list[float]] = [[] for _ in states[:-1]]
     for rows, final in _chunks(states, head):
         for layer, values in enumerate(found):
@@ -45,7 +45,10 @@ def token_metrics(
     targets: Int[Tensor, " token"] | None,
     progress: Progress,
 ) -> Float[Tensor, "lens layer metric token"]:
-    """None is the logit lens. The head runs once for states that lenses translate identically."""
+    """Each lens's METRICS on each token. A lens of None is the logit lens.
+
+    The head runs once for states that several lenses translate identically.
+    """
     found = torch.empty(len(lenses), len(states), len(METRICS), states.shape[1])
     for rows, final in _chunks(states, head):
         wanted = None if targets is None else targets[rows].to(states.device)

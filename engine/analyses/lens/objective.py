@@ -35,12 +35,12 @@ class Objective:
             self._target = (self._head(final) + self._raise).softmax(-1)
 
     def gradient(self, output: Float[Tensor, "token width"]) -> Float[Tensor, "token width"]:
-        """Of each token's KL. At the logits it is the lens's distribution minus the final one."""
+        """The gradient of each token's KL. At the logits it is the lens's distribution less p."""
         logits, guess = self._forward(output)
         return torch.autograd.grad(logits, output, guess.sub_(self._target))[0]
 
     def drawn_gradient(self, output: Float[Tensor, "token width"]) -> Float[Tensor, "token width"]:
-        """Of the loss on a token drawn from the lens. Its covariance is the Fisher matrix."""
+        """The gradient of the loss on a token drawn from the lens, whose covariance is Fisher's."""
         logits, guess = self._forward(output)
         drawn = torch.searchsorted(guess.cumsum(-1), self._uniform(len(guess), 1).to(guess))
         guess[torch.arange(len(guess)), drawn[:, 0].clamp(max=guess.shape[1] - 1)] -= 1

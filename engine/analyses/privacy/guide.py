@@ -85,7 +85,7 @@ def _whitened_embeddings(model: Model) -> Float[Tensor, "token width"]:
 
 
 def _training_windows(model: Model, count: int) -> Int[Tensor, "window position"]:
-    """`count` windows of text, and as many of random tokens."""
+    """The guide's training tokens: `count` windows of text, and as many of random tokens."""
     text: list[int] = []
     for document in read_corpus(BUNDLED_CORPUS).documents:
         text += next(model.encode([document]))[: 4 * WINDOW]

@@ -82,7 +82,11 @@ class Search:
     def _misfit(
         self, states: Tensor, projected: Tensor, observed: Tensor
     ) -> Float[Tensor, " candidate"]:
-        """With noise, chi-square. Without, distance in units of rounding: 1 or less is a match."""
+        """How badly each candidate matches the observed release.
+
+        With noise this is chi-square. Without, it is the distance in units of rounding, so 1 or
+        less is a match.
+        """
         release = self._release
         if release.deviation is not None:
             return ((release.quantise(projected) - observed) / release.deviation).square().sum(1)

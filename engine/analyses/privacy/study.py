@@ -122,7 +122,10 @@ def _parts(config: FrontierConfig, n_documents: int) -> tuple[list[Part], int]:
 
 
 def grid(config: FrontierConfig, layers: list[int], width: int) -> list[Setting]:
-    """Every subspace, rank and number of bits; then noise, at the most bits and on one draw."""
+    """A frontier's releases: each subspace, rank and number of bits, and then those with noise.
+
+    Noise is tried at the most bits only, and on the first random draw.
+    """
     settings = []
     for layer, subspace in product(layers, config.subspaces):
         ks = [width] if subspace == "full" else config.ks

@@ -55,7 +55,7 @@ def _gradients(
 
 
 def probe_checks(fits: pd.DataFrame, partition: Partition, gradient: float) -> list[Check]:
-    """`gradient` is the largest that `stored_gradient` found."""
+    """A probe run's self-checks. `gradient` is the largest that `stored_gradient` found."""
     split = partition.split
     leaked = torch.isin(partition.similar[split.test], partition.similar[split.train])
     leaked |= torch.isin(partition.groups[split.test], partition.groups[split.train])

@@ -10,7 +10,7 @@ MOST_DRIFT = 0.2
 
 
 def clt_checks(tables: dict[str, pd.DataFrame], active: int | None) -> list[Check]:
-    """`active` is the setting that the transcoder was trained with, if it was trained here."""
+    """A transcoder run's self-checks. `active` is its sparsity setting, or None if imported."""
     layers, sample = tables["clt_layers"], tables["clt_score_checks"]
     worst, rank = layers["nmse"].max(), spearman(sample["score"], sample["ablation"])
     checks = [

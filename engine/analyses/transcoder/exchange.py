@@ -90,7 +90,7 @@ def _read_site(config: dict, shape: Shape) -> str:
 
 
 def _check_sizes(tensors: dict[str, Tensor], shape: Shape) -> None:
-    """Also adds the thresholds of a plain ReLU."""
+    """Refuse tensors that do not fit the model, and give a plain ReLU its zero thresholds."""
     depth, width = shape.n_layers, shape.d_model
     if any(name.startswith("W_skip") for name in tensors):
         raise _refusal("It has skip connections, which Layerscope does not model.")

@@ -28,7 +28,10 @@ LastStates = Float[Tensor, "token width"]
 
 
 def feature_groups(features: pd.DataFrame, seed: int) -> dict[tuple[str, bool], Chosen]:
-    """Each whole class; then equally many scaffold, backbone and random measured features."""
+    """The groups of features to ablate, by name and by whether the group is a whole class.
+
+    Beside each class there are equally many scaffold, backbone and random measured features.
+    """
     classes = {name: features.index[features["class"] == name] for name in ("scaffold", "backbone")}
     size = min(map(len, classes.values()))
     pools = classes | {"random": classes["scaffold"].union(classes["backbone"])}

@@ -111,7 +111,7 @@ class Learner:
         return [self._top(rows, layer, 0) for layer, rows in enumerate(whitened)]
 
     def predict(self, inputs: States) -> States:
-        """Raw outputs, without learning from them."""
+        """The MLPs' outputs as the transcoder now reconstructs them. Nothing is learned."""
         scaling, codes = self._scaling, self._unseen(inputs)
         scaled = torch.stack([written(codes, self.decoders, n) for n in range(len(codes))])
         scaled += self.decoder_bias[:, None]
@@ -174,7 +174,7 @@ class Learner:
     def _move_encoder(
         self, layer: int, code: Code, whitened: Vectors, pull: Tensor, rate: float, newest: float
     ) -> None:
-        """`pull` is minus half the gradient of the squared error at each activation."""
+        """Step the encoder. `pull` is minus half the squared error's gradient at each firing."""
         groups = code.by_feature
         descent = groups.sums(whitened, pull)
         sizes = torch.linalg.vector_norm(descent, dim=1).square_()

@@ -35,7 +35,7 @@ class Recipe:
 
 
 class Checkpoints:
-    """A cache entry per layer, and a last one that says which set of them is whole."""
+    """A training's saved state: a cache entry per layer, and one that names the whole set."""
 
     def __init__(self, cache: Cache, key: str) -> None:
         self._cache, self._key = cache, key

@@ -45,7 +45,7 @@ class _Worker:
 
 
 def on_cluster(address: str, cells: list[Cell], report: Report) -> Iterator[Cell]:
-    """Each cell as it ends."""
+    """Run the open cells on a Dask cluster, and yield each as it ends."""
     try:
         from distributed import Client, Event
     except ImportError as error:
@@ -110,7 +110,7 @@ class _Dispatcher:
                 self._waiting += [_Task(whole.cell, (n, parts), whole) for n in range(parts)]
 
     def _choose(self, worker: _Worker) -> _Task | None:
-        """A task of its own model; else of one that no other worker has; else any."""
+        """A worker's next task: one of its own model, else of a model no other has, else any."""
         running = [other.task for other in self._workers.values() if other.task]
         blocked = [task.whole for task in self._waiting + running]
         taken = {task.cell.config.language_model for task in running}

@@ -112,11 +112,11 @@ def match_store(cells: list[Cell]) -> None:
 
 
 def look_again(cell: Cell) -> None:
-    """Its files may have changed since the plan, or another program may have run it."""
+    """Match a cell with the store anew: its files may have changed, or another run it."""
     with suppress(StoreBusyError):
         match_store([cell])
 
 
 def claim(cell: Cell) -> BaseFileLock:
-    """Held from the last look in the store until the run is in it, so two grids store it once."""
+    """The lock to hold from a cell's last look in the store until its run is stored, once."""
     return paths.lock(paths.folder("claims") / f"{cell.key[:3]}.lock")

@@ -49,7 +49,7 @@ class Reply:
 
 
 def carry_out(order: Order, parcels: list[Any]) -> Reply:
-    """`parcels` are those that this worker has not had yet: a name, and files by relative path."""
+    """Do an order on a worker. `parcels` are the new ones: each a name, and files by path."""
     root = Path(get_worker().local_directory) / "layerscope"
     with _ONE_AT_A_TIME:
         try:

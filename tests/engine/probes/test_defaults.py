@@ -131,5 +131,7 @@ def test_the_dropped_part_of_a_long_text_is_never_tokenised(
     assert torch.equal(tokens.sequences[0], torch.tensor(whole[:100])) and tokens.is_cut.all()
     rows = [f'"{n} {text}",{n % 2}' for n in range(12)]
     (tmp_path / "a.csv").write_text("\n".join(["text,label", *rows]))
-    config = ProbeConfig(model=tiny(), data=tmp_path / "a.csv", battery=battery, layers=[0], **FEW)
+    config = ProbeConfig(
+        model=tiny(), data=tmp_path / "a.csv", battery=battery, whole_texts=False, layers=[0], **FEW
+    )
     assert called(run_probe, config, context).tables["probe_data"]["rows_truncated"].item() == 12

@@ -71,7 +71,7 @@ class Problem:
         return point.square() @ self.penalty / 2 - logsigmoid(margins).mul_(self.weights).sum(1)
 
     def gradient(self, point: Tensor, pull: Tensor) -> Float[Tensor, "fit parameter"]:
-        """`pull` is each example's weight times the probability of its wrong class."""
+        """The objective's gradient. `pull` is each example's weight times P(its wrong class)."""
         return self.penalty * point - logits(pull * self.signs, self.design.mT)
 
     def hessian(self, curvature: Float[Tensor, "fit example"]) -> Tensor:
@@ -197,7 +197,7 @@ class _Tracker:
         self.renew(start)
 
     def renew(self, point: Tensor) -> float:
-        """Returns the size of the exact gradient."""
+        """Recompute the margins and the gradient in float64. Returns the gradient's size."""
         problem = self._problem
         self._point, self._margins = point.clone(), problem.margins(point)
         self._pull = self._margins.neg().sigmoid_().mul_(problem.weights)

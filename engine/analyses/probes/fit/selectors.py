@@ -147,7 +147,10 @@ def f_statistics(features: Features, train: Tensor, positive: Labellings) -> Sco
 
 
 def mutual_informations(features: Features, train: Tensor, positive: Labellings) -> Scores:
-    """In nats. The bins end at quantiles of at most BINNING_ROWS evenly spaced training rows."""
+    """The information between each labelling and each column's bin, in nats.
+
+    The bins end at quantiles of at most BINNING_ROWS evenly spaced training rows.
+    """
     spaced = train[:: -(-len(train) // BINNING_ROWS)]
     sample = np.sort(torch.cat(list(_chunks(features, spaced))).T.contiguous().cpu().numpy())
     ends = sample[:, (QUANTILES * len(spaced)).astype(int)]

@@ -190,7 +190,10 @@ def _pieces(data: Annotated, config: ProbeConfig, limit: int) -> list[tuple[int,
 def _units(
     data: Annotated, row: int, offsets: list[tuple[int, int]], by_rule: bool
 ) -> Iterator[Unit]:
-    """A token belongs to each span with which it shares a character that is not white space."""
+    """One text's labelled words or tokens.
+
+    A token belongs to each span with which it shares a character that is not white space.
+    """
     text = data.texts[row]
     trimmed = [_trim(text, *offset) for offset in offsets]
     starts, ends = [start for start, _ in trimmed], [end for _, end in trimmed]

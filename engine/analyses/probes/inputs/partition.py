@@ -43,7 +43,10 @@ def on_both_sides(members: Bool[Tensor, "label example"], split: Split) -> Bool[
 
 
 def plan_partition(config: ProbeConfig, examples: Examples) -> Partition:
-    """A rare class of one label column is an error. A rare label of a battery is left out."""
+    """Choose the labels to probe, and split the examples.
+
+    A rare class of one label column is an error. A rare label of a battery is left out.
+    """
     grouping = group_texts(config, examples)
     groups, members = grouping.groups[examples.text_of], examples.members
     one_column = examples.unit in ("text", "row") and not config.more_labels
