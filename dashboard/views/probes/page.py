@@ -63,5 +63,5 @@ PROBES = AnalysisPage(
         series=("probe", "shuffled_labels"),
         usual_runs=3,
     ),
-    pictured=("example-probe-language", "italian: F1 against k"),
+    pictured=("example-probe-italian", "italian: F1 against k"),
 )

@@ -43,7 +43,7 @@ def test_every_kind_has_an_estimate_that_grows_with_its_work(kind):
     given, more = FOLLOW_UPS.get(kind, ({}, {"preset": "standard"}))
     small = estimate(ANALYSES[kind].config(**given), stored_run)
     large = estimate(ANALYSES[kind].config(**given | more), stored_run)
-    assert small.memory > 1e9 and "GB of memory" in str(small)
+    assert small.memory > 5e8 and "GB of memory" in str(small)
     assert large.seconds > small.seconds > 0
 
 

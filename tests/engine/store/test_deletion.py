@@ -34,30 +34,30 @@ def probe(model, data, **settings):
 def test_none_of_a_deleted_runs_text_is_left(recorded, home, tiny, pairs, tmp_path):
     kept = probe(tiny(), pairs)
     needed = cache_keys(home)
-    source = write_pairs(tmp_path / "a.csv", 90, labels=("zebrafish-label", "other"))
-    upload = uploads.keep("zebrafish-file.csv", Path(source).read_bytes())
-    uploads.keep("zebrafish-copy.csv", upload.read_bytes())
+    source = write_pairs(tmp_path / "a.csv", 90, labels=("quokkafish-label", "other"))
+    upload = uploads.keep("quokkafish-file.csv", Path(source).read_bytes())
+    uploads.keep("quokkafish-copy.csv", upload.read_bytes())
     run_id = probe(tiny(), upload)
     view = engine.run(engine.NeuronsConfig(probe=run_id, n_random=1))
     with pytest.raises(InputError):
-        engine.run(engine.NeuronsConfig(probe=run_id, label="zebrafish-typo"))
+        engine.run(engine.NeuronsConfig(probe=run_id, label="quokkafish-typo"))
     with pytest.raises(InputError):
-        probe(tiny(), upload, positive_label="zebrafish-typo")
-    engine.annotate(run_id, "zebrafish first name", "zebrafish first note " * 500)
-    engine.annotate(run_id, "zebrafish second name", "")
+        probe(tiny(), upload, positive_label="quokkafish-typo")
+    engine.annotate(run_id, "quokkafish first name", "quokkafish first note " * 500)
+    engine.annotate(run_id, "quokkafish second name", "")
     with queue.worker_lock():
-        queue.worker_log().write_text("Traceback: zebrafish")
+        queue.worker_log().write_text("Traceback: quokkafish")
     for place in ("jobs", "cache"):
-        (home / place / ".0123456789ab.part").write_text("zebrafish")
+        (home / place / ".0123456789ab.part").write_text("quokkafish")
     shutil.copytree(folders.locate(run_id), staging.root() / "0123456789ab" / run_id)
     shutil.copytree(folders.locate(run_id), home / "staging" / "4194305-abcd_123" / run_id)
     if not recorded:
         for each in (run_id, view):
             (folders.locate(each) / folders.CACHE_KEYS).unlink()
-    assert database.database_path() in holders(home, "zebrafish") and cache_keys(home) > needed
+    assert database.database_path() in holders(home, "quokkafish") and cache_keys(home) > needed
 
     assert deletion.delete(run_id) == [run_id, view]
-    assert holders(home, "zebrafish") == holders(home, run_id) == []
+    assert holders(home, "quokkafish") == holders(home, run_id) == []
     assert cache_keys(home) == needed and not list((home / "uploads").iterdir())
     assert own_runs() == [job.id for job in records.list_jobs()] == [kept]
 

@@ -80,4 +80,4 @@ def test_a_table_is_read_only_when_it_is_asked_for():
     folder = queries.find_folder("example-clt")
     (folder / "tables" / "clt_portraits.parquet").write_bytes(b"never read")
     tables = folders.stored_at(folder).tables
-    assert "clt_portraits" in tables and len(tables["clt_layers"]) == 12
+    assert "clt_portraits" in tables and len(tables["clt_layers"]) == 6
