@@ -6,7 +6,14 @@ import altair as alt
 import pandas as pd
 
 from dashboard.charts.style import NEUTRAL, ROLES, Layered, series, spread_scale
-from dashboard.charts.text import LINE_HEIGHT, PAGE_INK, bottom_legend, cell_lines, cell_words
+from dashboard.charts.text import (
+    LINE_HEIGHT,
+    PAGE_INK,
+    bottom_legend,
+    cell_lines,
+    cell_words,
+    without_bytes,
+)
 from engine.analyses.privacy.report import (
     crossover,
     describe,
@@ -170,7 +177,8 @@ def recovered_tokens(tokens: pd.DataFrame) -> Layered:
         row=lambda table: table["position"] // PER_ROW,
         column=lambda table: table["position"] % PER_ROW,
     )
-    marked = table["recovered"].where(table["correct"], "✗ " + table["recovered"])
+    recovered = without_bytes(table["recovered"])
+    marked = recovered.where(table["correct"], "✗ " + recovered)
     table["words"] = [cell_lines(words, CELL_WIDTH) for words in marked]
     scale = alt.Scale(domain=list(STATUS), range=[ROLES[role][0] for role in STATUS.values()])
     base = alt.Chart(table).encode(

@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from dashboard.charts.style import MARKER, NEUTRAL, ROLES, Layered
-from dashboard.charts.text import PAGE_INK, text_width
+from dashboard.charts.text import PAGE_INK, text_width, without_bytes
 from dashboard.charts.transcoder import CLASS_COLOURS, class_colour
 from engine.analyses.transcoder.report import named_nodes
 
@@ -17,7 +17,9 @@ COLOURS = CLASS_COLOURS | {
 }
 SHAPES = {"feature": "circle", "error": "diamond", "token": "square", "logit": "square"}
 CAPTIONS: list[tuple[str, Any, int]] = [("token", "right", -9), ("logit", "left", 9)]
-CAPTIONS_ACROSS = 28  # As many slanted captions as fit side by side at a page width of 1280.
+CAPTIONS_ACROSS = 44  # As many slanted captions as fit side by side at a page width of 1280.
+MOST_CAPTION_ROOM = 0.7  # The share of the width that columns may take for their captions alone.
+LOGITS_ACROSS = 14
 EDGES_PER_NODE = 4
 USUAL_NODES = 80
 
@@ -100,15 +102,16 @@ def _placed(nodes: pd.DataFrame) -> pd.DataFrame:
     body = nodes[~is_logit]
     cells = body.groupby(["position", "layer"])
     fullest = cells.size().groupby("position").max()
-    least = min(1 / CAPTIONS_ACROSS, 1 / len(fullest))
+    least = min(1 / CAPTIONS_ACROSS, MOST_CAPTION_ROOM / len(fullest))
     widths = least + (1 - least * len(fullest)) * fullest / fullest.sum()
     starts = widths.cumsum() - widths
     x = body["position"].map(starts) + body["position"].map(widths / fullest) * cells.cumcount()
     logits = nodes[is_logit].sort_values("probability")
-    spread = pd.Series(range(len(logits)), logits.index) / max(len(logits), CAPTIONS_ACROSS / 2)
+    spread = pd.Series(range(len(logits)), logits.index) / max(len(logits), LOGITS_ACROSS)
     table = nodes.assign(x=pd.concat([x, 0.95 - spread]))
 
-    words = nodes["token"].map(lambda token: token if len(token) <= 24 else f"{token[:23]}…")
+    words = without_bytes(nodes["token"])
+    words = words.map(lambda token: token if len(token) <= 24 else f"{token[:23]}…")
     words = words.mask(is_logit, words + nodes["probability"].map(" {:.0%}".format))
     table["words"] = words
     table.loc[_crowded(table[table["kind"] == "token"]), "words"] = ""

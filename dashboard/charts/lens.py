@@ -7,9 +7,8 @@ import altair as alt
 import pandas as pd
 
 from dashboard.charts.style import HEAT, LAYER_LABEL, MARKER, Layered, series, spread_scale
-from dashboard.charts.text import LINE_HEIGHT, cell_lines, cell_words, ink
+from dashboard.charts.text import LINE_HEIGHT, cell_lines, cell_words, ink, without_bytes
 from engine.analyses.lens.report import named_cells
-from engine.core.characters import LOOSE_BYTE
 from engine.core.fields import layer_name
 
 TOKENS_SHOWN = 10
@@ -98,9 +97,7 @@ def trajectory_heat_map(cells: pd.DataFrame, tokens: pd.DataFrame, metric: str) 
     wrapped = partial(cell_lines, width=CELL_WIDTH)
     table["column"] = (table["position"] + 1).astype(str) + " " + table["token"].map(wrapped)
     table["name"] = table["layer"].map(layer_name)
-    # Bytes that begin a character do not say which one. The tooltip has them.
-    words = table["top_token"].str.replace(f"({LOOSE_BYTE.pattern})+", "(part)", regex=True)
-    table["words"] = words.map(wrapped)
+    table["words"] = without_bytes(table["top_token"]).map(wrapped)
     scale = _cell_scale(table[metric], metric)
     label = "split(slice(datum.value, indexof(datum.value, ' ') + 1), '\\n')"
     base = alt.Chart(table).encode(
@@ -108,7 +105,9 @@ def trajectory_heat_map(cells: pd.DataFrame, tokens: pd.DataFrame, metric: str) 
             "column:N",
             title="Prompt token (each cell predicts the one after it)",
             sort=alt.EncodingSortField("position", op="min"),
-            axis=alt.Axis(labelAngle=0, labelExpr=label, labelLimit=0, labelOverlap=False),
+            axis=alt.Axis(
+                labelAngle=0, labelExpr=label, labelLimit=0, labelOverlap=False, labelFlush=False
+            ),
         ),
         y=alt.Y("layer:O", title="Layer", sort="descending", axis=alt.Axis(labelExpr=LAYER_LABEL)),
         tooltip=[

@@ -12,6 +12,7 @@ from dashboard.charts.text import PAGE_INK, wrapping
 Tables = Mapping[str, pd.DataFrame]
 SHAPES = ["circle", "cross", "square"]  # Of the series.
 SHIFT = 7  # Pixels sideways from one run's marks to the next's, so that equal curves both show.
+KEY = "Dashed lines are controls. Runs are shifted sideways a little, so that equal ones show."
 
 
 class Overlay(NamedTuple):

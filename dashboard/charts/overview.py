@@ -6,12 +6,9 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from dashboard.charts.overlays import Overlay, Tables, layer_axis, overlay_rows, run_curves
+from dashboard.charts.overlays import KEY, Overlay, Tables, layer_axis, overlay_rows, run_curves
 
-CAPTION = (
-    "Layer l is the output of block l. Dashed lines are controls. Each run's marks are shifted "
-    "sideways a little, so that equal curves both show."
-)
+CAPTION = f"Layer l is the output of block l. {KEY}"
 
 
 def overview_chart(panels: Mapping[Overlay, Mapping[str, Tables]]) -> alt.VConcatChart:

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import altair as alt
+import pandas as pd
+
+from engine.core.characters import LOOSE_BYTE
 
 PAGE_INK = "currentColor"  # No one grey has a contrast of 4.5:1 on both white and black.
 HALF_PAGE = 340  # Pixels for the legend of a chart in one of two columns, at a width of 1280.
@@ -24,6 +27,11 @@ def _character_width(character: str) -> float:
     if character in "ijlft.,:;!|'()/ ":
         return 4
     return 6.8 if character.isascii() and not character.isupper() else 8.6
+
+
+def without_bytes(tokens: pd.Series) -> pd.Series:
+    """Tokens with "(part)" for bytes whose character is not known. A tooltip can have those."""
+    return tokens.str.replace(f"({LOOSE_BYTE.pattern})+", "(part)", regex=True)
 
 
 def cell_lines(token: str, width: float) -> str:

@@ -87,7 +87,7 @@ def _typed_widget(draft: Draft, name: str, columns: list[str] | None) -> Callabl
     if get_origin(annotation) is Literal:
         choices = list(get_args(annotation))
         if automatic:
-            hint = f"auto ({VALUE_TITLES.get(draft.defaults[name], draft.defaults[name])})"
+            hint = f"auto ({draft.defaults[name]})"
             return _menu(choices, value, hint, format_func=_with_title)
         return partial(st.selectbox, options=choices)
     if annotation is bool:

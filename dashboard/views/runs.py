@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import streamlit as st
 
-from dashboard.charts.overlays import overlay_chart
+from dashboard.charts.overlays import KEY, overlay_chart
 from dashboard.charts.style import PALETTE
 from dashboard.sidebar.new_run import start_from
 from dashboard.views import PAGES
@@ -166,7 +166,7 @@ def _compare(runs: pd.DataFrame) -> None:
     tables = {title: load_run(run_id, kind).tables for run_id, title in titles.items()}
     overlay = PAGES[kind].overlay
     selection = {"Runs": "; ".join(tables)}
-    figure(overlay_chart(overlay, tables), "Overlay", overlay.caption, selection)
+    figure(overlay_chart(overlay, tables), "Overlay", f"{overlay.caption} {KEY}", selection)
     st.markdown("**Settings that differ**")
     if (table := differences(runs)).empty:
         st.caption("None.")

@@ -40,6 +40,7 @@ def _cell(value: object) -> str:
     text = str(value)
     if isinstance(value, float):
         text = "–" if pd.isna(value) else f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
+        return f'<td style="white-space: nowrap">{text}</td>'
     if any(len(word) > LONGEST_WORD for word in text.split()):
         return f'<td class="long">{escape(text)}</td>'
     return f"<td>{escape(text)}</td>"

@@ -144,8 +144,11 @@
     checkOverprinting(textNodes(tile).flatMap(lines));
   }
   for (const box of all("[placeholder]:placeholder-shown:enabled")) {
-    const ink = style(box, "::placeholder").color;
-    if (box.placeholder && opacityOf(box)) checkContrast(box.placeholder, box, ink, backgroundOf(box));
+    if (!box.placeholder || !box.clientWidth || !opacityOf(box)) continue;
+    checkContrast(box.placeholder, box, style(box, "::placeholder").color, backgroundOf(box));
+    pen.font = `${style(box).fontSize} ${style(box).fontFamily}`;
+    const isCut = box.tagName === "INPUT" && pen.measureText(box.placeholder).width > box.clientWidth;
+    if (isCut) report("clipped", box.placeholder);
   }
   for (const table of all("[data-testid=stMain] [data-testid=stDataFrame]")) {
     const { scrollWidth, clientWidth } = table.querySelector(".dvn-scroller") ?? {};

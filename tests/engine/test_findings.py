@@ -65,7 +65,7 @@ def test_a_lens_agrees_from_the_layer_after_its_last_lapse():
         "lens_means": pd.DataFrame({"lens": ["logit", "tuned"], "kl": [7, 1]}),
     }
     finding = lens_finding(tables)
-    assert "time from layer 1 on, and the logit lens at no layer before the last" in finding
+    assert "time from layer 1 on, and the logit lens only at the last layer" in finding
     assert "1.00 and 7.00 nats" in finding
 
 

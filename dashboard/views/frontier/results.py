@@ -55,7 +55,8 @@ def _frontier(run: Run) -> None:
             opening(run, "No release matches these filters: noise is tried only at the most bits.")
         return
     with head:
-        opening(run, frontier_finding({"frontier_points": points}, most_kl))
+        filtered = {"frontier_points": points, "frontier_data": run.tables["frontier_data"]}
+        opening(run, frontier_finding(filtered, most_kl))
     with chart:
         figure(
             charts.frontier_chart(points, cost, leak, most_kl),

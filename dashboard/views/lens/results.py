@@ -103,7 +103,8 @@ def _trajectory(run: Run) -> None:
         ),
         "The top token at each layer and position",
         "Read a column upwards to see a prediction form; the outline is the layer from which it no "
-        "longer changes, and ␣ is a space.",
+        "longer changes. ␣ is a space, é(1/2) is the first of a character's two tokens, and (part) "
+        "is a piece of a character that is not known yet.",
         run.selection(Prompt=prompt, Lens=lens, Colour=metric),
     )
     provenance(shown)

@@ -195,9 +195,7 @@ def _details(run: Run, fit: pd.Series) -> None:
         text_table(pd.DataFrame(confusion))
         st.subheader("Rows per class", anchor=False)
         names = {"label": "Class", "n_train": "Training", "n_test": "Test"}
-        st.dataframe(
-            run.tables["probe_classes"][list(names)].rename(columns=names), hide_index=True
-        )
+        text_table(run.tables["probe_classes"][list(names)].rename(columns=names))
     site = VALUE_TITLES.get(fit["site"])
     read = [f"The probes read the {site} ({fit['site']})."] if site else []
     remarks(run, *read, rows_sentence(run.tables["probe_data"]))

@@ -35,8 +35,8 @@ def _from_layer(holds: pd.Series) -> str:
     holds = holds.sort_index()
     lasting = holds.index[holds[::-1].cummin()[::-1]]
     if len(lasting) <= 1:
-        return "at no layer before the last"
-    return f"from layer {layer_name(lasting[0])} on"
+        return "only at the last layer"
+    return "from the embedding on" if lasting[0] < 0 else f"from layer {lasting[0]} on"
 
 
 def sizes_sentence(data: pd.DataFrame) -> str:

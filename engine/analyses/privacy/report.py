@@ -65,8 +65,9 @@ def frontier_finding(tables: Mapping[str, pd.DataFrame], most_kl: float = USEFUL
     return (
         f"Within KL {most_kl:g}, the hardest release to read is {describe(best)}. From it, an "
         f"attacker who knows the prefix and sees one position names the token {best.recovery:.0%} "
-        f"of the time, against {best.blind_recovery:.0%} from the model's predictions alone; a "
-        "stronger one may do better."
+        f"of the time over {tables['frontier_data']['prefixes'].item()} prefixes, against "
+        f"{best.blind_recovery:.0%} from the model's predictions alone; a stronger one may do "
+        "better."
     )
 
 
