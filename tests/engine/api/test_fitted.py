@@ -44,13 +44,13 @@ def sae_folder(folder):
 
 @pytest.mark.parametrize("space", ["neurons", "last", "clt", "sae", "channel"])
 def test_a_probe_gives_its_training_texts_the_loss_that_the_fit_stored(
-    tiny, pairs, tmp_path, space
+    tiny, tiny_clt, pairs, tmp_path, space
 ):
     """The stored objective depends on every logit, so it is an oracle for the whole reading."""
     settings = {
         "neurons": lambda: {},
         "last": lambda: {"site": "resid_post", "pool": "last", "bos": False, "max_tokens": 9},
-        "clt": lambda: {"clt": engine.clt(model=tiny(), **SMALL), "pool": "max"},
+        "clt": lambda: {"clt": engine.load(tiny_clt), "pool": "max"},
         "sae": lambda: {"sae": sae_folder(tmp_path / "sae")},
         "channel": lambda: {"frontier": engine.frontier(model=tiny(), **FRONTIER), "channel_k": 8},
     }[space]()
@@ -182,14 +182,16 @@ assert process() == before, [(a, b) for a, b in zip(process(), before) if a != b
 """
 
 
-def test_saved_objects_run_in_a_process_with_no_store_and_change_nothing_in_it(tiny, tmp_path):
+def test_saved_objects_run_in_a_process_with_no_store_and_change_nothing_in_it(
+    tiny, tiny_clt, tmp_path
+):
     pairs = write_pairs(tmp_path / "pairs.csv")
     probe = engine.probe(model=tiny(), data=pairs, **QUICK).probe(k="dense")
     lens = engine.lens(model=tiny(), **LENS).lens
     release = engine.frontier(model=tiny(), **FRONTIER).release(
         subspace="fisher", k=4, bits=4, noise=1
     )
-    transcoder = engine.clt(model=tiny(), **SMALL).transcoder
+    transcoder = engine.load(tiny_clt).transcoder
     for fitted in (probe, lens, release, transcoder):
         fitted.save(tmp_path)
     assert probe.to("meta").weight.is_meta and lens.to("meta").weight.is_meta

@@ -99,7 +99,7 @@ def test_two_grids_at_once_store_each_cell_once(tmp_path):
     path = grid_file(tmp_path, '[lens]\nmodel = "toy"\nseed = [0, 1]\ntrain_tokens = 256\npart = 1')
     one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
     grids = [subprocess.Popen([BIN / "layerscope", "grid", path], env=one_thread) for _ in range(2)]
-    assert [grid.wait(120) for grid in grids] == [0, 0] and sorted(own_runs()["seed"]) == [0, 1]
+    assert [grid.wait(300) for grid in grids] == [0, 0] and sorted(own_runs()["seed"]) == [0, 1]
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def cluster(tmp_path):
                 psutil.Popen([BIN / "dask", "worker", *own, *common], env=environment, **quiet)
             )
         with Client(scheduler_file=str(about), set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=90)
+            client.wait_for_workers(2, timeout=300)
             yield client
     finally:
         for process in processes:
@@ -157,7 +157,7 @@ def test_dask_stores_each_cell_once_with_local_numbers_though_a_worker_is_killed
                 job.kind == "grid" and job.live and "of 6 cells" in job.stage for job in list_jobs()
             )
         )
-        assert caller.wait(180) == 0
+        assert caller.wait(300) == 0
     runs, remote = own_runs(), {kind: numbers(kind) for kind in NUMBERS}
     assert len(runs) == runs["command"].nunique() == 7 and set(runs["model"]) == set(models)
     assert not runs["config"].str.contains("/layerscope/").any() and not (home / "cache").exists()

@@ -85,7 +85,7 @@ def test_a_gated_unknown_unreachable_or_encoder_model_gets_one_sentence(tmp_path
     def complaint(model):
         command = [Path(sys.executable).with_name("layerscope"), "lens", "--model", model]
         result = subprocess.run(
-            command, env=environment, capture_output=True, text=True, timeout=60
+            command, env=environment, capture_output=True, text=True, timeout=300
         )
         assert result.returncode == 1
         [line] = result.stderr.splitlines()

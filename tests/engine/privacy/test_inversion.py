@@ -106,8 +106,8 @@ def test_a_frontier_lends_its_release_only_while_its_model_is_unchanged(tmp_path
     "flags",
     ["--model gpt2", "--k 8", "--protocol raw", "--corpus sentiment", "--noise-shape fisher"],
 )
-def test_a_flag_that_would_be_ignored_is_refused(tiny, flags):
-    parent = engine.run(FrontierConfig(model=tiny(), ks=[4], n_calibration=16, n_prefixes=1))
+def test_a_flag_that_would_be_ignored_is_refused(tiny, shared_run, flags):
+    parent = shared_run(FrontierConfig(model=tiny(), ks=[4], n_calibration=16, n_prefixes=1))
     with pytest.raises(SystemExit, match=flags.split()[0]):
         main(["invert", "--frontier", parent, "--prompt", "Hi", *flags.split()])
 

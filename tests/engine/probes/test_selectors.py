@@ -4,11 +4,11 @@ from itertools import combinations
 from typing import get_args
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats.contingency import crosstab
 
 import engine
 from engine.analyses.probes.config import Selector
@@ -46,11 +46,8 @@ def test_f_and_mutual_information_equal_their_definitions(seed):
     assert chosen(X, y, (1,), "f_statistic")[0] == pytest.approx(between * 94 / within, rel=1e-6)
     expected = []
     for column in X.T:
-        joint = pd.crosstab(
-            np.sort(column)[[0, 3, *range(12, 96, 12), 93, 94]].searchsorted(column),
-            y,
-            normalize=True,
-        ).to_numpy()
+        bins = np.sort(column)[[0, 3, *range(12, 96, 12), 93, 94]].searchsorted(column)
+        joint = crosstab(bins, y).count / len(y)
         apart = joint.sum(0) * joint.sum(1, keepdims=True)
         expected.append((joint[joint > 0] * np.log(joint[joint > 0] / apart[joint > 0])).sum())
     assert chosen(X, y, (1,), "mutual_information")[0] == pytest.approx(expected, abs=1e-9)

@@ -16,7 +16,7 @@ from engine.cli.main import main
 from engine.core.errors import InputError
 from engine.store.queries import run_tables, stored_run
 from tests.conftest import called
-from tests.engine.transcoder.conftest import dense_codes, plain_pass, trained, weights_of
+from tests.engine.transcoder.conftest import dense_codes, plain_pass, weights_of
 from tests.tiny import reference
 
 AS_A_RUN = {"selector": "l1", "preprocess": "standardize"}
@@ -78,8 +78,10 @@ def test_a_bad_matrix_is_refused_with_its_cause(tmp_path, arrays, message):
         fits(matrix=tmp_path / "a.npz")
 
 
-def test_transcoder_features_are_probed_with_their_classes_and_hold_their_run(tiny, pairs, context):
-    parent, stored = trained(tiny())
+def test_transcoder_features_are_probed_with_their_classes_and_hold_their_run(
+    tiny, tiny_clt, pairs, context
+):
+    parent, stored = tiny_clt, run_tables(tiny_clt, "clt")
     model, tokens = first_text(tiny(), pairs)
     codes = dense_codes(weights_of(parent), plain_pass(model, tokens)[1][:, 0, 1:])
     subject = called(open_subject, ProbeConfig(clt=parent, data=pairs), context)

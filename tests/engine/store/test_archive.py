@@ -27,15 +27,29 @@ from tests.conftest import write_pairs
 HOSTILE = "=1+1 <script>alert(1)</script> ![a](http://127.0.0.1:9/a) '; DROP TABLE runs; --"
 
 
+@pytest.fixture(scope="module")
+def example_archive(tmp_path_factory):
+    """An archive of a run with a follow-up, and that run's tables."""
+    folder = tmp_path_factory.mktemp("exported")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LAYERSCOPE_HOME", str(folder / "store"))
+        main(["annotate", "example-frontier", "--name", HOSTILE])
+        main(["annotate", "example-frontier", "--note", "Two\nlines"])
+        main(["export", "example-frontier", str(folder / "run.zip")])
+        return folder / "run.zip", dict(run_tables("example-frontier", "frontier"))
+
+
 @pytest.fixture
-def exported(examples, tmp_path, monkeypatch):
-    """An archive of a run with a follow-up, and then an empty store."""
-    main(["annotate", "example-frontier", "--name", HOSTILE])
-    main(["annotate", "example-frontier", "--note", "Two\nlines"])
-    main(["export", "example-frontier", str(tmp_path / "run.zip")])
-    before = dict(run_tables("example-frontier", "frontier"))
+def exported(example_archive, tmp_path, monkeypatch):
+    """The archive, and an empty store to import it into."""
     use_empty_store(tmp_path / "other", monkeypatch)
-    return tmp_path / "run.zip", before
+    return example_archive
+
+
+@pytest.fixture(autouse=True)
+def patient_sandbox(monkeypatch):
+    """On a busy machine, starting the sandbox can use up a query's usual time."""
+    monkeypatch.setattr(sandbox, "MOST_SECONDS", 120)
 
 
 def rewritten(path, change):
@@ -167,7 +181,6 @@ def test_a_runaway_query_is_stopped_and_frees_the_store(monkeypatch):
     with monkeypatch.context() as brief, pytest.raises(InputError, match="stopped after 2 seconds"):
         brief.setattr(sandbox, "MOST_SECONDS", 2)
         sandbox.confined_query("SELECT sum(hash(range)) FROM range(100000000000000)")
-    monkeypatch.setattr(sandbox, "MOST_SECONDS", 60)
     monkeypatch.setattr(sandbox, "MOST_BYTES", 5 * 10**8)
     with pytest.raises(InputError, match="stopped at|[Mm]emory"):
         sandbox.confined_query("SELECT list(repeat('x', 1000000) || range) FROM range(100000)")

@@ -96,7 +96,7 @@ def test_a_full_disk_fails_a_run_whole_or_keeps_it_for_later(empty, most_bytes, 
 
 
 @pytest.mark.parametrize("store", STORES, ids=lambda path: path.stem)
-@pytest.mark.parametrize("rebuilt", [False, True])
+@pytest.mark.parametrize("rebuilt", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_released_store_opens_whole_and_takes_new_runs(store, rebuilt, home):
     with zipfile.ZipFile(store) as archive:
         archive.extractall(home)

@@ -48,9 +48,9 @@ def test_a_model_that_cannot_be_frozen_is_known_without_a_transcoder(tiny, famil
     assert bool(why_untraceable(model, "mlp_in")) == (family == "opt")
 
 
-def test_a_graph_whose_edges_miss_their_nodes_is_stored_as_failed(tiny, tmp_path):
+def test_a_graph_whose_edges_miss_their_nodes_is_stored_as_failed(tiny, tiny_clt, tmp_path):
     """A feature with a huge bias loses its inputs to rounding."""
-    main(["export-clt", trained(tiny())[0], str(tmp_path / "clt")])
+    main(["export-clt", tiny_clt, str(tmp_path / "clt")])
     weights = load_file(tmp_path / "clt" / "W_enc_2.safetensors")
     weights["b_enc_2"][0] = 1e8
     save_file(weights, tmp_path / "clt" / "W_enc_2.safetensors")
@@ -124,8 +124,8 @@ def test_scores_and_pruning_of_a_worked_example():
     assert (pruned.sources.tolist(), pruned.targets.tolist()) == ([2, 0], [0, 3])
 
 
-def test_the_export_is_a_connected_graph_with_distinct_ids(tiny, capsys):
-    run_id = engine.run(engine.GraphConfig(clt=trained(tiny())[0], prompt='good "food"'))
+def test_the_export_is_a_connected_graph_with_distinct_ids(tiny_clt, capsys):
+    run_id = engine.run(engine.GraphConfig(clt=tiny_clt, prompt='good "food"'))
     main(["export-graph", run_id])
     graph = json.loads(capsys.readouterr().out)
     nodes = {node["node_id"]: node for node in graph["nodes"]}

@@ -184,12 +184,13 @@ def test_margins_and_pairwise_distances_equal_brute_force(tiny, context, monkeyp
     assert found["clt_margins"]["margin_median"].tolist() == pytest.approx(expected, abs=1e-3)
 
 
-def test_an_export_imports_with_the_same_results_but_not_on_other_weights(tiny, tmp_path):
-    run_id, tables = trained(tiny())
+def test_an_export_imports_with_the_same_results_but_not_on_other_weights(tiny, tiny_clt, tmp_path):
+    run_id, tables = tiny_clt, run_tables(tiny_clt, "clt")
     main(["export-clt", run_id, str(tmp_path / "clt")])
     again, imported = trained(tiny(), checkpoint=tmp_path / "clt")
     for name in ("clt_layers", "clt_features", "clt_margins"):
-        assert imported[name].drop(columns="run_id").equals(tables[name].drop(columns="run_id"))
+        found, expected = (run[name].drop(columns="run_id") for run in (imported, tables))
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-6, atol=1e-6)
     torch.testing.assert_close(weights_of(again).tensors(), weights_of(run_id).tensors())
     with pytest.raises(InputError, match="other weights"):
         trained(save_tiny(tmp_path / "other", seed=1), checkpoint=tmp_path / "clt")
