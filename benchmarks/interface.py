@@ -26,6 +26,7 @@ PAGES = {
     "Transcoder": ("Repeat this run", 3),
     "Overview": ("Dashed lines are controls", 1),
     "Runs": ("Tick one to work with it", 0),
+    "Jobs": ("Running and queued", 0),
     "SQL": ("One SELECT", 0),
 }
 TABS = {
@@ -51,7 +52,7 @@ def response_times(_: Inputs) -> None:
         try:
             time.sleep(4)
             page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-                viewport={"width": 1600, "height": 900}
+                viewport={"width": 1280, "height": 720}
             )
             page.goto(f"http://127.0.0.1:{port}")
             for title, (words, charts) in PAGES.items():

@@ -75,20 +75,19 @@ def _typed_widget(draft: Draft, name: str, columns: list[str] | None) -> Callabl
         presets = get_args(annotation)
         return partial(st.segmented_control, options=presets, required=True, width="stretch")
     if parent := draft.config.marked(Parent).get(name):
-        runs = _stored(parent.kind)
-        return _menu(list(runs), value, "None", format_func=lambda run: runs.get(run, run))
+        return _menu(_stored(parent.kind), value, "None")
     if annotation == tuple[str, ...]:  # Names may hold spaces, so they are not one line of text.
         options = list(dict.fromkeys([*(columns or []), *value]))
         return partial(
             st.multiselect, options=options, accept_new_options=columns is None, placeholder="None"
         )
     if columns is not None:
-        return _menu(columns, value, "Inferred")
+        return _menu({column: column for column in columns}, value, "Inferred")
     if get_origin(annotation) is Literal:
         choices = list(get_args(annotation))
         if automatic:
-            hint = f"auto ({draft.defaults[name]})"
-            return _menu(choices, value, hint, format_func=_with_title)
+            hint = f"auto ({VALUE_TITLES.get(draft.defaults[name], draft.defaults[name])})"
+            return _menu({choice: _with_title(choice) for choice in choices}, value, hint)
         return partial(st.selectbox, options=choices)
     if annotation is bool:
         return st.checkbox
@@ -97,11 +96,11 @@ def _typed_widget(draft: Draft, name: str, columns: list[str] | None) -> Callabl
     return None
 
 
-def _menu(options: list[str], value: str | None, empty: str, **looks: Any) -> Callable[..., Any]:
-    """A select box that can be cleared, and that can always show its value."""
-    if value and value not in options:
-        options = [*options, value]
-    return partial(st.selectbox, options=options, index=None, placeholder=empty, **looks)
+def _menu(titles: dict[str, str], value: str | None, unset: str) -> Callable[..., Any]:
+    """A select box of some options, with one for leaving it unset. It can always show `value`."""
+    options = dict.fromkeys([None, *titles, value])
+    shown = {option: titles.get(option, option) for option in options if option is not None}
+    return partial(st.selectbox, options=list(options), format_func=lambda x: shown.get(x, unset))
 
 
 def _with_title(value: str) -> str:

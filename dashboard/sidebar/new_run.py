@@ -69,7 +69,9 @@ def _new_run() -> None:
         st.subheader("New run", anchor=False)
         words = "Back to the default settings."
         st.button("Reset", type="tertiary", help=words, on_click=draft.replace, args=({},))
-    box = partial(st.selectbox, "Analysis", PAGES, format_func=lambda kind: PAGES[kind].title)
+    box = partial(
+        st.selectbox, "Analysis", options=PAGES, format_func=lambda kind: PAGES[kind].title
+    )
     controlled(box, "analysis", draft.kind, choose_analysis)
     form = Form(draft)
     form.draw()

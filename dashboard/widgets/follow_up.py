@@ -86,8 +86,7 @@ class FollowUpPanel:
         box = partial(
             st.selectbox,
             "Earlier results",
-            list(self.stored),
-            None,
+            options=list(self.stored),
             format_func=lambda run_id: described(self.stored[run_id]),
             placeholder=f"Earlier results ({len(self.stored)})",
             label_visibility="collapsed",

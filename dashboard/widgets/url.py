@@ -12,7 +12,7 @@ import pandas as pd
 import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
-from dashboard.widgets.controls import controlled
+from dashboard.widgets.controls import controlled, key_showing
 
 View = dict[str, list[str]]
 Widget = Callable[..., Any]
@@ -84,17 +84,17 @@ def _key(name: str) -> str:
     return f"url-{st.session_state.get('page')}-{name}"
 
 
-def _draw(widget: Widget, name: str, value: Any, resets: Iterable[str] = ()) -> Any:
+def _draw(widget: partial, name: str, value: Any, resets: Iterable[str] = ()) -> Any:
     def save(new: Any) -> None:
         update(**dict.fromkeys(resets) | {name: new})
 
     return controlled(widget, _key(name), value, save)
 
 
-def _with_options(widget: Widget, label: str, options: Iterable, **looks: Any) -> Widget:
+def _with_options(widget: Widget, label: str, options: Iterable, **looks: Any) -> partial:
     if isinstance(options, Mapping):
         looks["format_func"] = options.get
-    return partial(widget, label, list(options), **looks)
+    return partial(widget, label, options=list(options), **looks)
 
 
 def chosen(name: str, options: Iterable, default: Any = None) -> Any:
@@ -113,11 +113,9 @@ def choice(
 ) -> Any:
     """One of some options: a list, or a mapping to their titles. The default is the first.
 
-    With a `placeholder`, none need be chosen. A change takes the choices in `resets` back.
+    A change takes the choices in `resets` back.
     """
-    if "placeholder" in looks:
-        looks["index"] = None
-    elif default is None:
+    if default is None:
         default = next(iter(options))
     value = chosen(name, options, default)
     _draw(_with_options(widget, label, options, **looks), name, value, resets)
@@ -186,13 +184,15 @@ def rows(name: str, table: pd.DataFrame, ids: list[str], **looks: Any) -> list[i
     """A table, and the positions of its ticked rows. They are known by `ids`, whatever moves."""
     wanted = set(get_all(name))
     ticked = [position for position, row_id in enumerate(ids) if row_id in wanted]
-    state, key = st.session_state, f"{_key(name)}-{hash(tuple(ids))}"
-    if ticked != (sorted(state[key]["selection"]["rows"]) if key in state else []):
-        state[key] = {"selection": {"rows": ticked}}
+    key = key_showing(
+        f"{_key(name)}-{hash(tuple(ids))}", lambda x: sorted(x["selection"]["rows"]) == ticked
+    )
 
     def save() -> None:
-        update(**{name: [ids[position] for position in state[key]["selection"]["rows"]] or None})
+        positions = st.session_state[key]["selection"]["rows"]
+        update(**{name: [ids[position] for position in positions] or None})
 
+    looks["selection_default"] = {"selection": {"rows": ticked}}
     st.dataframe(table, hide_index=True, key=key, on_select=save, **looks)
     return ticked
 

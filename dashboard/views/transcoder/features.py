@@ -36,8 +36,8 @@ def feature_browser(run: Run, features: pd.DataFrame) -> None:
         words = "A token that the feature fires on or promotes, or layer:feature."
         text = url.text("search", "Search", placeholder="A token, or 3:120", help=words).strip()
     with columns[1]:
-        layers = run.tables["clt_layers"]["layer"].tolist()
-        layer = url.choice("layer", "Layer", layers, placeholder="All")
+        layers = {None: "All"} | {n: str(n) for n in run.tables["clt_layers"]["layer"].tolist()}
+        layer = url.choice("layer", "Layer", layers)
     with columns[2]:
         wanted = url.choice("class", "Class", ["measured", *CLASSES], help=meaning("class"))
     with columns[3]:
