@@ -42,7 +42,10 @@ def setting_widget(draft: Draft, name: str, columns: list[str] | None = None) ->
     """`columns` are the choices for a setting that names a column, where they are known."""
     info, value = draft.config.model_fields[name], draft.values[name]
     shown, key = shown_as(info), f"form-{draft.kind}-{name}"
-    looks = {"label": label_of(name), "help": inspect.cleandoc(info.description or "")}
+    looks: dict[str, Any] = {
+        "label": label_of(name),
+        "help": inspect.cleandoc(info.description or ""),
+    }
     if shown.widget == "model":
         name_widget(draft, name, shown.suggestions, **looks)
     elif shown.widget == "source":

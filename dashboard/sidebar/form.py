@@ -38,22 +38,16 @@ class Form:
                     self.add(name)
         with st.container():
             page.preview(self)
-        self.add("preset")
-        row, below = st.container(horizontal=True), st.container()
-        with row:
-            plain = [name for name, widget in main.items() if widget == "plain"]
-            for name in sorted(plain, key=self._is_switch):
-                if name != "preset":
-                    self.add(name, errors_in=below)
+        for name, widget in main.items():
+            if widget == "plain":
+                self.add(name)
+        below = st.container()  # For the errors of settings that are folded away.
         grouped = {name for names in page.form.groups.values() for name in names}
         rest = tuple(name for name in fields if name not in main and name not in grouped)
         with st.expander("More settings", key=f"more-{self.draft.kind}"):
             for title, names in (page.form.groups | {LAST_GROUP: rest}).items():
                 with st.container():
                     self._group(title, names, below)
-
-    def _is_switch(self, name: str) -> bool:
-        return self.draft.config.model_fields[name].annotation is bool
 
     def _group(self, title: str, names: tuple[str, ...], errors_in: DeltaGenerator) -> None:
         if not set(names) <= self.draft.unused:

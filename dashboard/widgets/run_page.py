@@ -1,7 +1,7 @@
 """What every analysis page has: the choice of run, its self-checks and its record."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -94,7 +94,7 @@ def opening(run: Run, sentence: str) -> None:
             st.badge("A self-check failed: see below", icon=":material/error:", color="red")
 
 
-def tiles(values: list[tuple[str, str, str | None, str]]) -> None:
+def tiles(values: Sequence[tuple[str, str, str | None, str]]) -> None:
     """A row of figures. Each has a title, a value, a remark beside it or None, and a meaning."""
     for column, (title, value, remark, meaning) in zip(
         st.columns(len(values)), values, strict=True

@@ -93,7 +93,7 @@ def _draw(widget: partial, name: str, value: Any, resets: Iterable[str] = ()) ->
 
 def _with_options(widget: Widget, label: str, options: Iterable, **looks: Any) -> partial:
     if isinstance(options, Mapping):
-        looks["format_func"] = options.get
+        looks["format_func"] = lambda option: options.get(option, option)
     return partial(widget, label, options=list(options), **looks)
 
 

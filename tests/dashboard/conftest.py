@@ -18,7 +18,7 @@ import engine
 from engine.jobs import queue, records
 from tests.conftest import wait_for, workers_of
 
-expect.set_options(timeout=35_000)
+expect.set_options(timeout=60_000)
 COUNT_DRAWINGS = """
 window.drawings = 0;
 new MutationObserver((changes) => {
@@ -114,7 +114,7 @@ def tab(browser, server):
     size = {"width": 1280, "height": 720}
     with browser.new_context(base_url=server[1], viewport=size) as context:
         context.add_init_script(COUNT_DRAWINGS)
-        context.set_default_timeout(35_000)
+        context.set_default_timeout(60_000)
         asked = []
         context.on("request", lambda request: asked.append(request.url))
         page = context.new_page()

@@ -15,13 +15,13 @@ def test_reload_back_a_link_and_a_return_give_the_same_view(tab):
     def shows(label, layer, k):
         for name, value in (("Class", label), ("k", k)):
             expect(main.get_by_role("combobox", name=name, exact=True)).to_have_value(value)
-        expect(main.get_by_text(f"ROC AUC against k, layer {layer}")).to_be_visible()
+        expect(main.get_by_text(f"ROC-AUC against k, layer {layer}")).to_be_visible()
 
     def click_cell():
         with redrawn(tab):
             main.locator(".mark-text text[aria-label*='used): 2; Layer: 3']").click()
 
-    choose(main, "Metric", "ROC AUC")
+    choose(main, "Metric", "ROC-AUC")
     choose(main, "Class", "german")
     click_cell()
     shows("german", 3, "2")
@@ -100,6 +100,6 @@ def test_a_query_is_never_shown_with_the_answer_of_another(app):
     app.query_params.clear()
     app.switch_page("views/sql.py").run()
     assert app.text_area[0].value == "SELECT 41 + 1 AS n"
-    assert app.dataframe[0].value["n"].item() == 42
+    assert app.main.dataframe[0].value["n"].item() == 42
     app.text_area[0].set_value("SELECT 2").run()
-    assert not app.dataframe
+    assert not app.main.dataframe

@@ -36,7 +36,7 @@ def test_a_search_takes_words_in_any_order_and_a_name_shows_everywhere(app, draw
     app.switch_page("views/runs.py").run()
     labelled(app.text_input, "Name").set_value(" As published ")
     labelled(app.button, "Save name and note").click().run()
-    assert app.dataframe[0].value["title"].tolist() == ["As published"]
+    assert app.main.dataframe[0].value["title"].tolist() == ["As published"]
     summary = drawn("clt", run="example-clt", tab="Summary figure")
     for box in (
         labelled(app.sidebar.selectbox, "Frontier run"),

@@ -1,5 +1,7 @@
 """The results on the Frontier page."""
 
+from typing import Any
+
 import pandas as pd
 import streamlit as st
 
@@ -46,8 +48,8 @@ def _frontier(run: Run) -> None:
         for column, label in (("layer", "Layers"), ("bits", "Bits"), ("noise", "Noise")):
             name = layer_name if column == "layer" else "{:g}".format
             values = {x: name(x) for x in sorted(set(run.tables["frontier_points"][column]))}
-            looks = {"widget": st.pills, "selection_mode": "multi", "help": meaning(column)}
-            if kept := url.several(f"only_{column}", label, values, **looks):
+            looks: dict[str, Any] = {"selection_mode": "multi", "help": meaning(column)}
+            if kept := url.several(f"only_{column}", label, values, widget=st.pills, **looks):
                 points = points[points[column].isin(kept)]
                 filters[label] = " ".join(map(name, kept))
     if points.empty:
