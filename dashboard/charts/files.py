@@ -42,7 +42,7 @@ def _spec(chart: Any) -> dict[str, Any]:
 
 def thumbnail(chart: Any) -> str:
     """A chart's marks alone, as a small SVG with no text and no background."""
-    spec = _spec(chart) | {"width": 260, "height": 190, "background": None}
+    spec: dict[str, Any] = _spec(chart) | {"width": 260, "height": 190, "background": None}
     spec["config"] = {"view": {"stroke": None}}
     spec["layer"] = [layer for layer in spec["layer"] if layer["mark"]["type"] != "text"]
     for layer in spec["layer"]:

@@ -105,7 +105,7 @@ def against_k(points: pd.DataFrame, metric: str) -> Layered:
         mark = alt.Chart(pd.DataFrame({"k": [k], "words": [f"crossover, k ≈ {k:.0f}"]})).encode(x=x)
         layers.append(mark.mark_rule(color=NEUTRAL, strokeDash=[3, 3]))
         # Above the plot, clear of the curves, and running towards its middle.
-        side = "left" if k * k < ks[0] * ks[-1] else "right"
+        side: Any = "left" if k * k < ks[0] * ks[-1] else "right"
         text = mark.mark_text(color=PAGE_INK, align=side, baseline="bottom", fontSize=12)
         layers.append(text.encode(text="words:N", y=alt.value(-3)))
     return alt.layer(*layers).properties(height=410)

@@ -12,6 +12,7 @@ from dashboard.charts.text import PAGE_INK, wrapping
 Tables = Mapping[str, pd.DataFrame]
 SHAPES = ["circle", "cross", "square"]  # Of the series.
 SHIFT = 7  # Pixels sideways from one run's marks to the next's, so that equal curves both show.
+SHIFTS_ROOM = 450  # Pixels for all of them, along the whole axis.
 KEY = "Dashed lines are controls. Runs are shifted sideways a little, so that equal ones show."
 
 
@@ -77,7 +78,9 @@ def run_curves(
     is_control = alt.FieldOneOfPredicate(field="series", oneOf=list(overlay.series[1:2]))
     dashes = alt.condition(is_control, alt.value([5, 3]), alt.value([1, 0]))
     axis = spread_scale(rows[overlay.y]) if overlay.spread else {}
-    shifts = {name: SHIFT * (n - (len(names) - 1) / 2) for n, name in enumerate(names)}
+    # In a deep model the runs move closer, so that each stays at its own layer.
+    step = min(SHIFT, SHIFTS_ROOM / rows[overlay.x].nunique() / len(names))
+    shifts = {name: step * (n - (len(names) - 1) / 2) for n, name in enumerate(names)}
     base = alt.Chart(rows.assign(shift=rows["run"].map(shifts))).encode(
         x, alt.Y(f"{overlay.y}:Q", title=y_title, **axis), colour
     )
