@@ -37,7 +37,7 @@ def overlay_rows(overlay: Overlay, runs: Mapping[str, Tables]) -> pd.DataFrame:
     parts = []
     for name, tables in runs.items():
         rows = overlay.headline(tables)
-        rows = rows[rows["series"].isin(overlay.series)].dropna(subset=overlay.y)
+        rows = rows[rows["series"].isin(overlay.series)]
         if overlay.x == "k":
             rows = rows[rows["chosen"]]
         elif "k" in rows:

@@ -7,6 +7,7 @@ import pytest
 from dashboard.charts import files
 from dashboard.charts.lens import layer_chart
 from dashboard.charts.overlays import overlay_chart, overlay_rows
+from dashboard.charts.overview import overview_chart
 from dashboard.charts.summary import summary_figure
 from dashboard.views import PAGES
 from engine.analyses.transcoder.report import own_threshold
@@ -52,6 +53,12 @@ def test_five_equal_runs_can_be_told_apart(kind):
     assert len({point.get("fill") for point in points}) == 5
     places = len({point.get("transform") for point in first})
     assert len({point.get("transform") for point in points}) == 5 * places > 0
+
+
+def test_a_transcoder_with_no_measured_feature_has_an_overview():
+    tables = dict(example("clt"))
+    tables["clt_features"] = tables["clt_features"].assign(**{"class": "unmeasured"})
+    assert "Run A" in drawn(overview_chart({PAGES["clt"].overview: {"Run A": tables}})).itertext()
 
 
 def test_the_summary_figure_has_one_threshold():

@@ -10,10 +10,13 @@ import transformers
 from playwright.sync_api import expect
 
 import engine
+from dashboard.charts import files
+from dashboard.charts.summary import summary_figure
 from dashboard.views import PAGES
 from dashboard.widgets.navigation import TOOLS
 from tests.conftest import write_pairs
 from tests.dashboard.conftest import serving
+from tests.engine.test_findings import example
 from tests.tiny import save_tiny
 
 PROBLEMS = Path(__file__).with_name("legibility.js").read_text(encoding="utf-8")
@@ -101,8 +104,8 @@ def problems_at(page, address):
 def test_every_page_and_tab_can_be_read(browser, own_server, tmp_path):
     addresses = ["/", *hard_cases(tmp_path), *(f"/{title.lower()}" for title in TOOLS)]
     for kind, shown in PAGES.items():
-        example = "probe-italian" if kind == "probe" else kind
-        addresses.append(f"/{shown.path}?run=example-{example}")
+        name = "probe-italian" if kind == "probe" else kind
+        addresses.append(f"/{shown.path}?run=example-{name}")
     problems, texts = [], []
     for theme in ("light", "dark"):
         with browser.new_context(base_url=own_server, viewport=LAPTOP, color_scheme=theme) as tab:
@@ -113,6 +116,16 @@ def test_every_page_and_tab_can_be_read(browser, own_server, tmp_path):
                 texts += shown
     assert not problems, "\n".join(problems)
     assert {"␣internationalization", "猫(2/3)", "Shuffled labels"} <= set(texts)
+
+
+def test_the_summary_figure_can_be_read(browser):
+    """Its tab shows it as a picture, whose text the test above cannot see."""
+    figure = summary_figure(example("clt"), 0.15, example("frontier"))
+    svg = files.svg(files.titled(figure, "Summary figure", {"Run": "A long name " * 20}))
+    with browser.new_page(viewport=LAPTOP) as page:
+        page.set_content(f'<div data-testid="stApp"><div data-testid="stVegaLiteChart">{svg}')
+        assert page.locator("svg.marks text").count() > 100
+        assert page.evaluate(PROBLEMS) == []
 
 
 def test_each_kind_of_fault_is_found(browser):
