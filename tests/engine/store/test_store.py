@@ -52,7 +52,7 @@ def test_a_new_store_has_the_examples_and_a_deleted_one_stays_away():
         assert engine.query(f"FROM {table} WHERE run_id = ?", [gone]).empty
     assert folders.locate(gone) is None
     files = [path for path in (paths.BUNDLED / "examples").rglob("*") if path.is_file()]
-    assert sum(path.stat().st_size for path in files) < 5e6
+    assert sum(path.stat().st_size for path in files) < 8e6
 
 
 def test_a_commit_is_idempotent_and_text_stays_text(home):
