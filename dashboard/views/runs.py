@@ -25,11 +25,11 @@ ROWS_IN_VIEW = 7
 TABLE_HEIGHT = 280  # Leaves what a tick opens in view on a laptop.
 SEARCHED = ["run_id", "title", "note", "model", "data", "kind"]
 HEADINGS = {
-    "title": st.column_config.TextColumn("Run", width=270),
-    "kind": "Kind",
+    "title": st.column_config.TextColumn("Run", width=345),
+    "kind": st.column_config.TextColumn("Kind", width=70),
     "model": "Model",
-    "created": st.column_config.DatetimeColumn("Ended (UTC)", format="YYYY-MM-DD HH:mm"),
-    "checks": "Checks",
+    "created": st.column_config.DatetimeColumn("Ended (UTC)", format="YYYY-MM-DD HH:mm", width=125),
+    "checks": st.column_config.TextColumn("Checks", width=65),
     "note": "Note",
 }
 

@@ -5,11 +5,11 @@
 function joinHistoryEntries() {
   const push = history.pushState.bind(history);
   let acted = false;
-  for (const event of ["pointerdown", "keydown", "input"]) {
+  for (const event of ["pointerdown", "click", "keydown", "input"]) {
     addEventListener(event, () => (acted = true), true);
   }
   history.pushState = (state, title, url) => {
-    if (acted || new URL(url, location).pathname !== location.pathname) {
+    if (acted) {
       push(state, title, url);
     } else {
       history.replaceState(state, title, url);
