@@ -19,7 +19,7 @@ from engine.store import database, folders
 COMMAND = str(Path(sys.executable).with_name("layerscope"))
 RUNS = 1000
 PAGES = {
-    "Home": ("The latest 10", 0),
+    "Home": ("Recent runs", 0),
     "Probes": ("Repeat this run", 2),
     "Lens": ("Repeat this run", 1),
     "Frontier": ("Repeat this run", 5),

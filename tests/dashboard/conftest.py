@@ -218,13 +218,19 @@ def go_to(page, title):
         page.get_by_test_id("stTopNavLink").filter(has_text=title).click()
 
 
-def tick(scope, row):
-    """Tick a row of the first table. It is drawn on a canvas, so this takes the keyboard."""
-    cell = scope.get_by_test_id("stDataFrame").first.get_by_test_id(f"glide-cell-1-{row}")
-    cell.focus()
-    expect(cell).to_have_attribute("aria-selected", "true")
-    with redrawn(scope.page):
-        scope.page.keyboard.press("Shift+Space")
+def tick(scope, *rows):
+    """Tick rows of the first table. It is drawn on a canvas, so this takes the keyboard."""
+    table, keyboard = scope.get_by_test_id("stDataFrame").first, scope.page.keyboard
+    table.locator("canvas").first.focus()
+    for row in range(max(rows) + 1):
+        if row:
+            keyboard.press("ArrowDown")
+        expect(table.get_by_test_id(f"glide-cell-1-{row}")).to_have_attribute(
+            "aria-selected", "true"
+        )
+        if row in rows:
+            with redrawn(scope.page):
+                keyboard.press("Shift+Space")
 
 
 def saved(page, button):

@@ -1,7 +1,6 @@
 """A panel shows the result of its selection, or that selection's job, or nothing."""
 
 import pytest
-import transformers
 from playwright.sync_api import expect
 
 import engine
@@ -59,7 +58,7 @@ def has(page, words):
 
 def test_neurons_and_inversions_are_shown_for_their_own_selection_alone(drawn):
     sql = "SELECT parent_id AS run, label, layer, len(features) AS k FROM neuron_data JOIN runs"
-    [own] = engine.query(f"{sql} USING (run_id) WHERE example").astype(str).to_dict("records")
+    own, *_ = engine.query(f"{sql} USING (run_id) WHERE example").astype(str).to_dict("records")
     assert has(drawn("probe", **own), "Mean-ablating them")
     assert not has(drawn("probe", **own | {"k": "1"}), "Mean-ablating them")
 
@@ -70,8 +69,8 @@ def test_neurons_and_inversions_are_shown_for_their_own_selection_alone(drawn):
 
 
 def test_a_loaded_models_panel_says_why_it_has_no_button(drawn, tiny):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny())
-    run = engine.lens(model=reference(tiny()), tokenizer=tokenizer, **SMALL)
+    model, tokenizer = reference(tiny())
+    run = engine.lens(model=model, tokenizer=tokenizer, **SMALL)
     page = drawn("lens", run=run.id)
     assert "Follow" not in [button.label for button in page.button]
     assert "loaded in Python" in page.info[0].value

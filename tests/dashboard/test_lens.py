@@ -30,7 +30,7 @@ def test_fit_a_lens_and_follow_a_prompt(tab, tiny, new_runs):
     main.get_by_role("button", name="Follow").click()
     heat_map = main.get_by_test_id("stVegaLiteChart").nth(2)
     expect(heat_map.locator(".role-mark.mark-text text")).to_have_count(4 * 6)
-    for label in ("<", r"\xc3", r"\n"):
+    for label in ("<", "é(1/2)", r"\n"):
         expect(heat_map.locator(".role-axis-label").get_by_text(label, exact=True)).to_be_visible()
     choose(main, "Lens", "Logit lens")
     choose(main, "Colour", "Rank")

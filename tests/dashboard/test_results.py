@@ -45,8 +45,7 @@ def test_name_compare_rerun_export_delete_and_import(page, tiny, tmp_path, new_r
     assert new_runs()["command"][1].replace(" --site resid_post", "") == new_runs()["command"][0]
 
     type_in(main, "Search", "*a*")
-    tick(main, 0)
-    tick(main, 1)
+    tick(main, 0, 1)
     expect(main.get_by_text("These runs differ in protocol (site)")).to_be_visible()
     assert f"'{HOSTILE}".replace('"', '""') in downloaded(page, "CSV").decode()
     go_to(page, "Overview")
