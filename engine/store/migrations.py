@@ -49,7 +49,9 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "clt": {"encoding": "utf-8"},
 }
 # Settings whose default changed in version 3. An older run's command must name them to repeat it.
-CHANGED_DEFAULTS = {"probe": ("selector", "preprocess", "keep_similar_together", "n_validations")}
+CHANGED_DEFAULTS = {
+    "probe": ("selector", "preprocess", "keep_similar_together", "n_validations", "whole_texts")
+}
 # Before version 3 a run had one parent at most, in one of these settings.
 PARENT_SETTINGS = {
     "probe": ("clt", "frontier"),
