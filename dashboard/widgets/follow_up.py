@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import streamlit as st
 
@@ -53,9 +54,8 @@ class FollowUpPanel:
         """The selected run. Without one, draws its job or else the words for an `empty` panel."""
         config = ANALYSES[self.kind].config
         [field] = config.marked(Parent)
-        asked = config(
-            **selection | {field: self.parent.id, "device": self.parent.config["device"]}
-        )
+        lineage: dict[str, Any] = {field: self.parent.id, "device": self.parent.config["device"]}
+        asked = config(**selection, **lineage)
         found = next((run_id for run_id, own in self.stored.items() if own == selection), None)
         can_start = not self.parent.record["model"].endswith(LOADED)
         with st.container(horizontal=True, vertical_alignment="center"):

@@ -221,6 +221,7 @@ def go_to(page, title):
 def tick(scope, *rows):
     """Tick rows of the first table. It is drawn on a canvas, so this takes the keyboard."""
     table, keyboard = scope.get_by_test_id("stDataFrame").first, scope.page.keyboard
+    expect(table.get_by_test_id(f"glide-cell-1-{max(rows)}")).to_be_attached()
     table.locator("canvas").first.focus()
     for row in range(max(rows) + 1):
         if row:

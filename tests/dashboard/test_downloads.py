@@ -2,6 +2,7 @@
 
 from itertools import cycle, islice
 
+import pytest
 from playwright.sync_api import expect
 
 import engine
@@ -13,6 +14,7 @@ from tests.dashboard.conftest import areas, saved, visit
 STARTS = {"SVG": b"<svg", "PNG": b"\x89PNG", "CSV": b"", "Parquet": b"PAR1"}
 
 
+@pytest.mark.long
 def test_twenty_downloads_arrive_while_three_tabs_follow_a_job(tab):
     others = [visit(tab.context.new_page(), "/jobs") for _ in range(2)]
     _, main = areas(visit(tab, "/lens?run=example-lens-toy"))

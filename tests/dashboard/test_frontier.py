@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.conftest import (
@@ -8,6 +9,7 @@ from tests.dashboard.conftest import (
 )
 
 
+@pytest.mark.long
 def test_run_a_frontier_set_a_budget_and_recover_a_prompt(tab, tiny):
     page = visit(tab, "/frontier?run=example-frontier")
     sidebar, main = areas(page)

@@ -40,6 +40,8 @@ def test_read_the_example(tab):
     expect(main.locator(".highlighted")).to_have_count(4)
     type_in(main, "Search", "")
     choose(main, "Class", "backbone")
+    visit(page)
+    expect(main.get_by_role("combobox", name="Class")).to_have_value("backbone")
     tick(main, 4)
     expect(page).to_have_url(re.compile("feature="))
     with redrawn(page):
