@@ -17,10 +17,12 @@ class Sizes:
     vocabulary: int = 0
     block: float = 0  # Parameters.
     context: int = 0  # Tokens, where the config states a limit.
+    tied: bool = True  # Whether the unembedding is the embedding's own matrix.
 
     @property
     def parameters(self) -> float:
-        return self.n_layers * self.block + self.vocabulary * self.width
+        embeddings = 1 if self.tied else 2
+        return self.n_layers * self.block + embeddings * self.vocabulary * self.width
 
     def forward(self, layers: float | None = None, head: bool = False) -> float:
         """Floating-point operations per token."""
@@ -59,4 +61,5 @@ def sizes_of(config: dict[str, Any]) -> Sizes:
         number("vocab_size"),
         block,
         number("max_position_embeddings", "n_positions"),
+        tied=bool(config.get("tie_word_embeddings", True)),
     )

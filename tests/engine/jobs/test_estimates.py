@@ -18,15 +18,14 @@ from engine.jobs.estimates import estimate
 from engine.model.sizes import model_sizes
 from engine.store.queries import stored_run
 from tests.engine.transcoder.conftest import SMALL
-from tests.real import LARGER
+from tests.real import REAL_MODELS
 from tests.tiny import reference
 
 
-@pytest.mark.parametrize("name", LARGER)
-@pytest.mark.long
+@pytest.mark.parametrize("name", REAL_MODELS)
 def test_sizes_from_the_config_are_near_the_true_ones(name):
     true = sum(parameter.numel() for parameter in reference(name)[0].parameters())
-    assert model_sizes(name, None).parameters == pytest.approx(true, rel=0.4)
+    assert model_sizes(name, None).parameters == pytest.approx(true, rel=0.15)
 
 
 FOLLOW_UPS = {
