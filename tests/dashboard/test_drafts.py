@@ -74,7 +74,7 @@ def test_each_draft_outlasts_pages_presets_and_a_reload_and_starts_once(page, ti
 
 
 def test_a_note_being_typed_outlasts_a_job_a_page_and_a_reload(tab, new_runs):
-    sidebar, main = areas(visit(tab, "/runs?search=toy"))
+    sidebar, main = areas(visit(tab, "/runs?search=toy&runs=example-lens-toy"))
     note = main.get_by_label("Note", exact=True)
     job = records.Job.new(engine.LensConfig(model="toy"))
     with attended(job):
