@@ -201,19 +201,24 @@ def _repository(name: str, revision: str | None, latest: bool) -> Repository:
     if path.is_absolute() or name.startswith((".", "~")) or name.count("/") > 1:
         raise InputError(f"There is no model folder at {name}.", "model")
     if config := hub_file(name, CONFIG, revision, latest):
-        commit = config.parent.name
         try:
-            adapter = hub_file(name, ADAPTER_CONFIG, commit, latest=False)
+            is_adapter = _has_adapter(name, config.parent)
         except InputError as error:  # Without the hub, a model is what has been downloaded of it.
             if not isinstance(error, HubUnreachableError) and not _holds_weights(config.parent):
                 raise
-            adapter = None
-        return Repository(name, config.parent, commit, adapter is not None)
+            is_adapter = False
+        return Repository(name, config.parent, config.parent.name, is_adapter)
     if adapter := hub_file(name, ADAPTER_CONFIG, revision, latest):
         return Repository(name, adapter.parent, adapter.parent.name, True)
     if revision:
         raise InputError(f"The hub has no model {name} with a revision {revision}.", "revision")
     raise no_such_model(name)
+
+
+@lru_cache(maxsize=64)
+def _has_adapter(name: str, snapshot: Path) -> bool:
+    """Whether a downloaded commit has an adapter. It never changes, so the hub is asked once."""
+    return hub_file(name, ADAPTER_CONFIG, snapshot.name, latest=False) is not None
 
 
 def _holds_weights(folder: Path) -> bool:
