@@ -11,7 +11,12 @@ from benchmarks.measure import Inputs, alone, row, timed, timed_context
 from engine.core.process import tune_process
 from engine.text.labelled import class_key, labelled_rows, open_table
 
-PUBLISHED: dict[str, Any] = {"selector": "mean_difference", "preprocess": "none"}  # As the peer.
+PUBLISHED: dict[str, Any] = {  # The peer's method and split, for equal results.
+    "selector": "mean_difference",
+    "preprocess": "none",
+    "keep_similar_together": False,
+    "n_validations": 1,
+}
 CONTROLS: dict[str, Any] = {"n_random_subsets": 20, "n_label_shuffles": 20}
 KS = [1, 2, 4, 8, 16]
 BATTERY_MODEL, SAMPLED = "EleutherAI/pythia-70m", 3
