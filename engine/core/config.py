@@ -105,10 +105,6 @@ class RunConfig(BaseModel):
         return None
 
     @property
-    def placement(self) -> dict[str, str]:
-        return {"device": self.device, "dtype": self.dtype}
-
-    @property
     def shares(self) -> int:
         """Into how many parts the run's work can be cut, for as many workers."""
         return 1
