@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 from pydantic import ValidationError
 
-from engine import paths
 from engine.analyses.lens.config import LensConfig
 from engine.analyses.privacy.config import UNQUANTISED, FrontierConfig, NoiseShape, Subspace
 from engine.analyses.probes.config import ProbeConfig
@@ -28,7 +27,7 @@ from engine.model.source import is_name
 from engine.store import queries, uploads
 from engine.store.report import run_text
 from engine.text.cells import cell_text
-from engine.text.memory import save_data
+from engine.text.memory import as_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -281,8 +280,7 @@ def _saving() -> Iterator[Callable[..., Path]]:
     saved: list[str] = []
 
     def save(data: Any, labels: Any = None) -> Path:
-        paths.require_writable()
-        path = save_data(data, paths.folder("uploads"), labels)
+        path = uploads.keep(*as_file(data, labels))
         saved.append(str(path))
         return path
 

@@ -1,20 +1,17 @@
-"""Saving data that a user holds in memory as a file, so that its run is stored like an upload's."""
+"""Data that a user holds in memory, as a file that the store keeps like an upload."""
 
 import io
 import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
-import xxhash
 
-from engine import paths
 from engine.core.errors import InputError
 from engine.core.limits import require_memory
 from engine.text import files
@@ -25,24 +22,19 @@ Columns = list[tuple[Any, Any]]  # Each column's name and values. Names may stil
 ORDERED = (Sequence, Iterator, np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 
 
-def save_data(data: Any, folder: Path, labels: Any = None) -> Path:
-    """Write `data` to folder/<hash of the content>/<name>, and return that path.
+def as_file(data: Any, labels: Any = None) -> tuple[str, bytes]:
+    """The name and the content of a file that the readers read back as `data`.
 
     A numeric array or tensor becomes an .npz file for the `matrix` setting, with `labels` as y.
     These become a Parquet table: a DataFrame, a Series, a `datasets.Dataset`, a dict of columns,
     or a sequence of texts, of dicts or of (text, label) pairs. `labels` adds a column called label.
     """
     if _is_numeric_array(data):
-        name, content = "array.npz", _matrix_file(data, labels)
-    else:
-        stem, columns = _columns(data, labelled=labels is not None)
-        if labels is not None:
-            columns.append(("label", labels))
-        name, content = f"{stem}.parquet", _table_file(columns)
-    path = Path(folder) / xxhash.xxh3_64_hexdigest(content) / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    paths.replace_file(path, content)
-    return path
+        return "array.npz", _matrix_file(data, labels)
+    stem, columns = _columns(data, labelled=labels is not None)
+    if labels is not None:
+        columns.append(("label", labels))
+    return f"{stem}.parquet", _table_file(columns)
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

@@ -8,8 +8,9 @@ from engine.analyses.probes.config import ProbeConfig
 from engine.analyses.probes.inputs.labels import read_labels
 from engine.analyses.probes.inputs.matrix import read_matrix
 from engine.core.errors import InputError
+from engine.store import uploads
 from engine.text import files
-from engine.text.memory import save_data
+from engine.text.memory import as_file
 from engine.text.tables import read_table
 
 TEXTS = [" cat", "NA", "two\r\nlines ", "007", '=1+1, "né"', "[1] see [2]"]
@@ -17,8 +18,12 @@ LABELS = ["x", "y"] * 3
 FRAME = pd.DataFrame({"text": TEXTS, "label": LABELS}, index=range(60, 0, -10))
 
 
-def read(data, folder, labels=None, **settings):
-    return read_labels(ProbeConfig(data=save_data(data, folder, labels), **settings))
+def save_data(data, labels=None):
+    return uploads.keep(*as_file(data, labels))
+
+
+def read(data, labels=None, **settings):
+    return read_labels(ProbeConfig(data=save_data(data, labels), **settings))
 
 
 @pytest.mark.parametrize(
@@ -38,16 +43,16 @@ def read(data, folder, labels=None, **settings):
         (FRAME.to_numpy(), None, "pairs"),
     ],
 )
-def test_every_kind_of_data_comes_back_exactly(tmp_path, data, labels, name):
-    path = save_data(data, tmp_path, labels)
-    assert (path.parent.parent, path.name) == (tmp_path, f"{name}.parquet")
+def test_every_kind_of_data_comes_back_exactly(home, data, labels, name):
+    path = save_data(data, labels)
+    assert (path.parent.parent, path.name) == (home / "uploads", f"{name}.parquet")
     assert read_table(str(path)).columns == {"text": TEXTS, "label": LABELS}
 
 
-def test_the_folder_follows_the_content(tmp_path):
-    first = save_data(FRAME, tmp_path)
-    assert save_data(FRAME.reset_index(drop=True), tmp_path) == first
-    assert save_data(FRAME[::-1], tmp_path) != first
+def test_the_folder_follows_the_content():
+    first = save_data(FRAME)
+    assert save_data(FRAME.reset_index(drop=True)) == first
+    assert save_data(FRAME[::-1]) != first
 
 
 @pytest.mark.parametrize(
@@ -61,40 +66,40 @@ def test_the_folder_follows_the_content(tmp_path):
         ([np.int8(1), "other", pd.NaT] * 2, ["1", "other"]),
     ],
 )
-def test_labels_of_any_type_keep_their_names_and_gaps_are_skipped(tmp_path, labels, expected):
-    [data] = read(TEXTS, tmp_path, labels)
+def test_labels_of_any_type_keep_their_names_and_gaps_are_skipped(labels, expected):
+    [data] = read(TEXTS, labels)
     assert (data.labels, data.lines) == (expected * 2, [1, 2, 4, 5])
 
 
-def test_column_names_that_are_not_strings_can_be_named(tmp_path):
+def test_column_names_that_are_not_strings_can_be_named():
     frame = pd.DataFrame({0: LABELS, 1: TEXTS, ("a", "b"): range(6)})
-    [data] = read(frame, tmp_path, text_column="1", label_column="0")
+    [data] = read(frame, text_column="1", label_column="0")
     assert (data.texts, data.labels, list(data.others)) == (TEXTS, LABELS, ["a b"])
 
 
-def test_a_dataset_keeps_its_class_names_and_its_selection(tmp_path):
+def test_a_dataset_keeps_its_class_names_and_its_selection():
     label = datasets.ClassLabel(names=["no", "yes"])
     rows = {"text": [f"row {n}" for n in range(30)], "label": [0, 1, -1] * 10}
     data = datasets.Dataset.from_dict(rows).cast_column("label", label)
     data = data.shuffle(seed=0).filter(lambda row: row["text"] != "row 3").select(range(12))
-    assert read_table(str(save_data(data.with_format("numpy"), tmp_path))).columns == {
+    assert read_table(str(save_data(data.with_format("numpy")))).columns == {
         "text": list(data["text"]),
         "label": [("no", "yes", "")[number] for number in data["label"]],
     }
 
 
-def test_spans_are_read_and_a_rare_list_still_marks_its_column(tmp_path):
+def test_spans_are_read_and_a_rare_list_still_marks_its_column():
     spans = [[(np.int64(1), 4, "animal")], [], None]
     frame = pd.DataFrame({"text": [" cat", "dog", "owl"], "spans": spans})
-    assert read(frame, tmp_path).spans == [[(1, 4, ("animal",))], [], []]
+    assert read(frame).spans == [[(1, 4, ("animal",))], [], []]
     with pytest.raises(InputError, match="'text' holds lists of strings"):
-        read({"text": [*TEXTS[:5], ["a", "b"]]}, tmp_path, LABELS)
+        read({"text": [*TEXTS[:5], ["a", "b"]]}, LABELS)
 
 
 @pytest.mark.parametrize("dtype", [None, torch.float64, torch.bfloat16])
-def test_an_array_is_saved_as_a_matrix(tmp_path, dtype):
+def test_an_array_is_saved_as_a_matrix(dtype):
     states = torch.arange(48.0, requires_grad=True).reshape(2, 6, 4)
-    path = save_data(states.to(dtype) if dtype else states.detach().numpy(), tmp_path, LABELS)
+    path = save_data(states.to(dtype) if dtype else states.detach().numpy(), LABELS)
     layers, _ = read_matrix(ProbeConfig(matrix=path), path)
     assert torch.equal(layers[1].float(), states[1]) and np.load(path)["y"].tolist() == LABELS
 
@@ -123,14 +128,14 @@ def test_data_that_cannot_be_read_back_is_refused_and_nothing_is_written(
     tmp_path, data, labels, cause
 ):
     with pytest.raises(InputError, match=cause):
-        save_data(data, tmp_path, labels)
+        save_data(data, labels)
     assert not list(tmp_path.iterdir())
 
 
-def test_limits_are_refused_before_the_data_is_copied(tmp_path, monkeypatch):
+def test_limits_are_refused_before_the_data_is_copied(monkeypatch):
     for data in ({"text": range(10**12)}, ["x" * 10**6] * 10**5):
         with pytest.raises(InputError, match="over the limit"):
-            save_data(data, tmp_path)
+            save_data(data)
     monkeypatch.setattr(files, "MAX_ROWS", 10)
     with pytest.raises(InputError, match="over the limit"):
-        save_data(iter(lambda: "endless", None), tmp_path)
+        save_data(iter(lambda: "endless", None))
